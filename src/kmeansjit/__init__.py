@@ -1,0 +1,23 @@
+"""Exact k-means on SIMD kernels, open to any distance."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
+from kmeansjit.builtin.plugin import hookimpl
+from kmeansjit.builtin.stopping import TimeLimit
+from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.result import Result
+
+if TYPE_CHECKING:
+    from kmeansjit.estimators import KMeans
+
+__version__ = "0.1.0"
+__all__ = ["KMeans"]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators load on first use, because they import scikit-learn."""
+    if name in __all__:
+        return getattr(import_module("kmeansjit.estimators"), name)
+    raise AttributeError(f"module 'kmeansjit' has no attribute {name!r}")

@@ -1,0 +1,88 @@
+"""The plain functions: options in, plugins resolved, the driver run, a result out."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from kmeansjit import driver, options
+from kmeansjit.backends.inputs import as_matrix, is_sparse
+from kmeansjit.builtin.seeders import plusplus_indices
+from kmeansjit.contracts import Indices
+from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.planning import Options, plan_of, schedule_of
+from kmeansjit.result import Result, result_of
+
+DEFAULT_TOL = 1e-4
+
+
+class FewDistinctRowsWarning(UserWarning):
+    """Some clusters are empty, because the data has fewer distinct rows than clusters."""
+
+
+def warn_if_empty(result: Result, category: type[Warning]) -> None:
+    if (n_filled := np.count_nonzero(result.weights)) < len(result.weights):
+        message = f"X has only {n_filled} distinct rows, so {len(result.weights) - n_filled} clusters are empty"
+        warnings.warn(f"{message}; lower n_clusters", category, stacklevel=3)
+
+
+def fit(X: Any, sample_weight: Any, given: Options) -> Result:
+    schedule, rng = schedule_of(given, time.monotonic()), options.generator(given.random_state)
+    with ThreadLimit(n_threads := options.thread_count(given.n_threads)):
+        rows = options.rows_of(X, sample_weight, given.metric, given.algorithm, given.n_clusters)
+        run, step = driver.fit(rows, plan_of(given, schedule, rows, X), rng)
+        return result_of(rows, run, step, given.keep_costs, n_threads)
+
+
+def kmeans(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    metric: Any = "euclidean",
+    init: Any = "auto",
+    stop: Any = "auto",
+    refine: Any = "auto",
+    effort: str = "standard",
+    n_init: int | str = "auto",
+    max_iter: int = 300,
+    tol: float = DEFAULT_TOL,
+    random_state: Any = None,
+    algorithm: str = "auto",
+    n_threads: int | None = None,
+    verbose: int = 0,
+    copy_x: bool = True,
+    keep_costs: bool = False,
+    keep_centers: bool = False,
+) -> Result:
+    given = Options(
+        n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, random_state, algorithm, n_threads,
+        verbose, keep_costs, keep_centers,
+    )  # fmt: skip
+    result = fit(X, sample_weight, given)
+    warn_if_empty(result, FewDistinctRowsWarning)
+    return result
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    metric: Any = "euclidean",
+) -> tuple[Any, Indices]:
+    """Greedy k-means++ alone, as in scikit-learn: the chosen rows, and their indices.
+
+    ``x_squared_norms`` is accepted and not needed.
+    """
+    n_trials = None if n_local_trials is None else options.whole_number("n_local_trials", n_local_trials)
+    rows = options.rows_of(X, sample_weight, metric, "auto", n_clusters)
+    indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
+    if (input_rows := getattr(rows, "input_rows", None)) is not None:
+        indices = input_rows[indices]
+    chosen = as_matrix(X)[indices]
+    return (chosen.toarray() if is_sparse(chosen) else chosen).astype(rows.dtype), indices

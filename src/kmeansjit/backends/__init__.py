@@ -1,0 +1,1 @@
+"""Where rows live. Each back end implements ``kmeansjit.contracts.Rows``."""

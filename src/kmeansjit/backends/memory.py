@@ -1,0 +1,198 @@
+"""The back end for arrays and sparse matrices that fit in memory."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kmeansjit.backends.block import AssignedBlock, no_finite_cost
+from kmeansjit.backends.inputs import LARGEST_VALUE, as_table
+from kmeansjit.backends.labeling import label_once
+from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step
+from kmeansjit.engines.arranging import grouped_by
+from kmeansjit.engines.buffers import frozen
+from kmeansjit.engines.choice import check_algorithm
+from kmeansjit.engines.coverage import coverage_of
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.tables import NOTHING, dense, subset, take
+from kmeansjit.engines.utilities import utilities_of
+from kmeansjit.kernels.table import Sparse, Table
+
+Summary = TypeVar("Summary")
+
+_NOISE = 1e-28
+"""Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
+
+
+def memory_rows(request: Request) -> "MemoryRows":
+    """Check an array-like or a sparse matrix, and hold it."""
+    table = as_table(request.X, request.metric, request.sample_weight)
+    measure = Measure(request.metric, table)
+    check_algorithm(request.algorithm, measure, table.d)
+    return MemoryRows(table, request.metric, measure, request.algorithm)
+
+
+class MemoryRows(Rows):
+    """Rows of weight 0, and sparse rows with no direction, are set aside and labeled at the end."""
+
+    one_block = True
+
+    def __init__(self, table: Table, metric: Metric, measure: Measure, algorithm: str) -> None:
+        self._input, self._measure, self._algorithm = table, measure, algorithm
+        self.input_rows: Indices | None = None
+        """Where each row is in the input, unless none was set aside."""
+        self._idle_cost = 0.0
+        if (len(table.weights) and not table.weights.all()) or (len(table.scales) and not table.scales.all()):
+            weights = table.weights if len(table.weights) else np.ones(table.n)
+            aimed = table.scales > 0 if len(table.scales) else np.ones(table.n, bool)
+            self.input_rows, self._idle_cost = np.flatnonzero(aimed & (weights > 0)), float(weights[~aimed].sum())
+            if not len(self.input_rows):
+                raise ValueError("every row of X is all zeros, so none has a direction for cosine")
+            table = subset(table, self.input_rows)
+        self.table, self.metric, self.dtype = table, metric, measure.output_dtype
+        self.n_rows, self.n_features = table.n, table.d
+        self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
+        self._block = AssignedBlock(table, metric, measure, algorithm)
+        self._step: Step | None = None
+
+    def _like(self, table: Table) -> "MemoryRows":
+        return MemoryRows(table, self.metric, self._measure, self._algorithm)
+
+    def take(self, indices: Indices) -> Floats:
+        indices = np.asarray(indices).reshape(-1)
+        if len(indices) and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < self.n_rows):
+            raise IndexError(f"row indices must be integers from 0 to {self.n_rows - 1}")
+        return take(self.table, indices)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        count = min(count, self.n_rows)
+        if not len(self.table.weights):
+            return rng.integers(self.n_rows, size=1) if count == 1 else rng.choice(self.n_rows, count, replace=False)
+        arrivals = rng.standard_exponential(self.n_rows) / self.table.weights
+        first = arrivals.argpartition(count - 1)[:count]
+        return first[arrivals[first].argsort()]
+
+    def _owned(self, centers: Floats) -> Floats:
+        """A checked copy that nobody can change, unless these already are the block's own."""
+        if centers is self._block.centers or centers is self._block.latest_means:
+            return centers
+        owned = np.array(centers, np.float64, order="C")
+        if owned.ndim != 2 or owned.shape[1] != self.n_features or not len(owned):
+            raise ValueError(f"centers have shape {owned.shape}, but the rows have {self.n_features} features")
+        if not np.abs(owned).max() <= LARGEST_VALUE:
+            raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
+        owned.flags.writeable = False
+        return owned
+
+    def assign(self, centers: Floats) -> Step:
+        centers, last = self._owned(centers), self._block.centers
+        if self._step is not None and centers.shape == last.shape and _equal(centers, last):
+            return self._step._replace(any_changed=False)
+        self._step = None
+        step, scale = self._block.assign(centers), self._measure.cost_scale
+        if scale != 1:
+            step = step._replace(inertia=step.inertia * scale + self._idle_cost, costs=step.costs * scale)
+        self._step = step
+        return step
+
+    def summarize(self, rule: CenterRule[Summary], centers: Floats) -> Summary:
+        return rule.accumulate(self._block, centers)
+
+    def shift(self, before: Floats, after: Floats) -> Floats:
+        if before.shape != after.shape or before.shape[1:] != (self.n_features,):
+            raise ValueError(f"cannot pair centers of shapes {before.shape} and {after.shape}")
+        return self._measure.shifts(before, after) * self._measure.cost_scale
+
+    def _own_costs(self, centers: Floats) -> Floats:
+        if np.shape(centers) != self._block.centers.shape:
+            raise ValueError("assign the rows to as many centers first")
+        return self._block.costs(centers)
+
+    def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
+        engine, costs = self._block.engine, self._own_costs(centers)
+        if self._measure.sparse or len(self.table.scales):
+            costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
+        found: dict[bytes, int] = {}
+        while len(found) < count and (top := costs.max()) > 0:
+            floor = np.partition(costs, -min(4 * count, len(costs)))[-min(4 * count, len(costs))]
+            places = np.flatnonzero(costs >= floor if floor > 0 else costs > 0)
+            sources = places if engine.layout.sources is None else engine.layout.sources[places]
+            for place in places[np.lexsort((sources, -costs[places]))]:
+                found.setdefault((take(engine.table, place[None]) + 0.0).tobytes(), place)
+                if len(found) == count:
+                    break
+            costs[places] *= -1
+        places = np.fromiter(found.values(), np.intp)
+        return take(engine.table, places), -costs[places] * self._measure.cost_scale
+
+    def renumber(self, order: Indices) -> None:
+        self._step = None
+        self._block.renumber(order)
+
+    def labels(self, centers: Floats) -> Indices:
+        if self.input_rows is None:
+            return self._block.engine.layout.restore(self._block.engine.labels)
+        labels = label_once(self._input, self._measure, self._measure.centers(centers))
+        if labels.min() < 0:
+            raise no_finite_cost(self.metric, int(labels.argmin()))
+        return labels
+
+    def sizes(self, centers: Floats) -> Indices:
+        if self.input_rows is None:
+            return self._block.sizes()
+        return np.bincount(self.labels(centers), minlength=len(centers))
+
+    def costs(self, centers: Floats) -> Floats:
+        measure = self._measure
+        return measure.costs(self._input, measure.centers(centers), self.labels(centers)) * measure.cost_scale
+
+    def bounding_box(self) -> tuple[Floats, Floats]:
+        low, high, step = np.inf, -np.inf, 1 + 2**18 // self.n_features
+        if isinstance(table := self.table, Sparse):
+            values = table.values * (np.repeat(table.scales, np.diff(table.starts)) if len(table.scales) else 1.0)
+            low = np.where(np.bincount(table.indices, minlength=table.d) < table.n, 0, np.inf)
+            high = -low
+            np.minimum.at(low, table.indices, values)
+            np.maximum.at(high, table.indices, values)
+            return low, high
+        for start in range(0, self.n_rows, step):
+            rows = take(table, np.arange(start, min(start + step, self.n_rows)))
+            low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
+        return np.asarray(low), np.asarray(high)
+
+    def coverage(self) -> Coverage:
+        return coverage_of(self._block.chooser)
+
+    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
+        """Half of the draws go by weight and half by cost (Bachem et al., "Lightweight Coresets", 2018)."""
+        table = self.table
+        if centers is None and not len(table.weights):
+            rows = np.sort(self.draw(count, rng))
+            return self._like(subset(table, rows)._replace(weights=frozen(np.full(len(rows), table.n / len(rows)))))
+        chances: Any = 1 / self.total_weight
+        if centers is not None and (inertia := self.assign(centers).costs.sum()) > 0:
+            table = self._block.engine.table
+            chances = self._block.costs(centers) * (self._measure.cost_scale / inertia / 2) + chances / 2
+        weights = table.weights if len(table.weights) else np.ones(table.n)
+        running = np.cumsum(chances * weights)
+        draws = np.searchsorted(running, (np.arange(count) + rng.random(count)) * (running[-1] / count))
+        rows, repeats = np.unique(np.minimum(draws, table.n - 1), return_counts=True)
+        stands_for = repeats / (count * np.broadcast_to(chances, table.n)[rows])
+        return self._like(subset(table, rows)._replace(weights=frozen(stands_for)))
+
+    def split(self, centers: Floats) -> list[Rows]:
+        self.assign(centers)
+        engine = self._block.engine
+        order, starts = grouped_by(engine.labels, len(centers))
+        return [self._like(subset(engine.table, rows)) for rows in np.split(order, starts[1:-1])]
+
+    def utilities(self, centers: Floats) -> Floats:
+        self.assign(centers)
+        return utilities_of(self._block.engine, self._block.centers) * self._measure.cost_scale
+
+    def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
+        table = dense(np.array(points, self._measure.dtype), NOTHING if weights is None else np.array(weights, float))
+        return MemoryRows(table, self.metric, Measure(self.metric, table), "auto")
+
+
+def _equal(a: Floats, b: Floats) -> bool:
+    return a is b or (a[0, 0] == b[0, 0] and a.tobytes() == b.tobytes())

@@ -1,0 +1,44 @@
+"""Registers the built-ins through the same hooks that any plugin uses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pluggy
+
+from kmeansjit.backends.memory import memory_rows
+from kmeansjit.builtin import seeders, stopping
+from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
+
+hookimpl = pluggy.HookimplMarker("kmeansjit")
+
+
+@hookimpl
+def kmeansjit_metrics() -> Mapping[str, Metric]:
+    return METRICS
+
+
+@hookimpl
+def kmeansjit_seeders() -> Mapping[str, Any]:
+    return {
+        "k-means++": seeders.plusplus,
+        "k-means||": seeders.parallel_plusplus,
+        "random": seeders.random_rows,
+        "uniform": seeders.uniform,
+        "farthest": seeders.farthest,
+    }
+
+
+@hookimpl
+def kmeansjit_stopping_rules() -> Mapping[str, StoppingRule]:
+    return {"labels": stopping.labels, "shift": stopping.shift, "inertia": stopping.inertia}
+
+
+@hookimpl
+def kmeansjit_refiners() -> Mapping[str, Refiner]:
+    return {}
+
+
+@hookimpl(trylast=True)
+def kmeansjit_backend(request: Request) -> Rows:
+    return memory_rows(request)

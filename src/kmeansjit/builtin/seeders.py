@@ -1,0 +1,75 @@
+"""Seeders."""
+
+import math
+
+import numpy as np
+
+from kmeansjit.contracts import Floats, Indices, Rows
+
+_PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
+"""k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""
+
+
+def _padded(chosen: list[int], n_clusters: int) -> Indices:
+    """With too few distinct rows, the first one fills the remaining places."""
+    return np.array(chosen + chosen[:1] * (n_clusters - len(chosen)))
+
+
+def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
+    n_trials = n_trials or 2 + int(math.log(n_clusters))
+    coverage, best = rows.coverage(), rows.draw(1, rng)
+    chosen = [int(best[0])]
+    while len(chosen) < n_clusters:
+        coverage.add(best)
+        if not len(candidates := coverage.draw(n_trials, rng)):
+            break
+        best = candidates[coverage.gains(candidates).argmax(keepdims=True)] if n_trials > 1 else candidates
+        chosen.append(int(best[0]))
+    return _padded(chosen, n_clusters)
+
+
+def plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): the best of a few rows drawn in proportion to cost."""
+    return rows.take(plusplus_indices(rows, n_clusters, rng))
+
+
+def parallel_plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """k-means|| (Bahmani et al., 2012): draws many rows in a few passes, then runs k-means++ on those."""
+    coverage, batches = rows.coverage(), [rows.draw(1, rng)]
+    while len(batches[-1]) and (len(batches) <= _PARALLEL_ROUNDS or sum(map(len, batches)) < n_clusters):
+        coverage.add(batches[-1])
+        batches.append(np.unique(coverage.draw(_OVERSAMPLING * n_clusters, rng)))
+    candidates = rows.take(np.concatenate(batches))
+    return plusplus(rows.holding(candidates, rows.assign(candidates).weights), n_clusters, rng)
+
+
+def farthest(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Each next center is the row farthest from those chosen (Gonzalez, 1985)."""
+    coverage, chosen = rows.coverage(), [int(rows.draw(1, rng)[0])]
+    while len(chosen) < n_clusters:
+        coverage.add(np.array(chosen[-1:]))
+        chosen.append(coverage.farthest())
+    return rows.take(np.array(chosen))
+
+
+def random_rows(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Distinct rows, drawn in proportion to weight."""
+    distinct: dict[bytes, int] = {}
+    count = n_clusters
+    while True:
+        drawn = rows.draw(count, rng)
+        for start in range(0, len(drawn), n_clusters):
+            batch = drawn[start : start + n_clusters]
+            for index, row in zip(batch, rows.take(batch) + 0.0, strict=True):
+                distinct.setdefault(row.tobytes(), index)
+            if len(distinct) >= n_clusters:
+                return rows.take(np.array(list(distinct.values())[:n_clusters]))
+        if count >= min(rows.n_rows, 64 * n_clusters):  # any that are still missing are found by refilling
+            return rows.take(_padded(list(distinct.values()), n_clusters))
+        count *= 4
+
+
+def uniform(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Points drawn evenly from the data's bounding box."""
+    low, high = rows.bounding_box()
+    return rng.uniform(low, high, (n_clusters, rows.n_features))

@@ -1,0 +1,33 @@
+"""Stopping rules."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from kmeansjit.contracts import Progress
+
+
+def labels(progress: Progress) -> bool:
+    """No row changed cluster."""
+    return progress.iteration > 1 and not progress.step.any_changed
+
+
+def shift(progress: Progress) -> bool:
+    """The centers' summed movement is at most ``tol`` times the mean cost of a row."""
+    return progress.shift <= progress.tol * progress.step.inertia / progress.rows.total_weight
+
+
+def inertia(progress: Progress) -> bool:
+    """The inertia fell by no more than ``tol`` of itself."""
+    return progress.earlier_inertia - progress.step.inertia <= progress.tol * progress.step.inertia
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    """For ``stop=``: ends the search, restarts and refinement included, this long after the fit began."""
+
+    seconds: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seconds, Real) or not 0 <= self.seconds < math.inf:
+            raise ValueError(f"a time limit must be a non-negative number of seconds, not {self.seconds!r}")

@@ -1,0 +1,48 @@
+"""The distance from every row to every center."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.engines import pricing
+from kmeansjit.engines.buffers import aligned, ceil_div
+from kmeansjit.engines.coding import row_codes
+from kmeansjit.engines.engine import padded_range
+from kmeansjit.engines.layout import unframed
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.tables import row_width
+from kmeansjit.kernels.codes import encode_plain, encode_sparse
+from kmeansjit.kernels.distances import BLOCK, measure_blocks, squared_dense_scores, squared_sparse_scores
+from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers, Table
+from kmeansjit.kernels.threads import workers_for
+
+
+def _panels(centers: Centers, dtype: np.dtype[Any], params: NDArray[Any]) -> Panels:
+    (k, d), n_panels = centers.values.shape, ceil_div(len(centers.values), LANES)
+    words = aligned((n_panels, d, LANES), dtype, zeroed=True)
+    for p in range(n_panels):
+        words[p, :, : k - p * LANES] = centers.values[p * LANES : (p + 1) * LANES].T
+    return Panels(words, params, params, params, unframed(d), 0.0)
+
+
+def all_distances(table: Table, measure: Measure, centers: Centers) -> tuple[NDArray[Any], int]:
+    """(n, k) in the output dtype, and a row that has a NaN among them, or -1."""
+    k, dtype, params = len(centers.values), measure.output_dtype, centers.params
+    if measure.sparse:
+        ops, dtype, params = (encode_sparse, squared_sparse_scores), np.dtype(float), np.pad(centers.norms, (0, LANES))
+    else:
+        ops = encode_plain, squared_dense_scores if measure.euclidean else measure.scorer.score
+    if measure.euclidean and not np.array_equal(centers.values.astype(dtype), centers.values):
+        dtype = np.dtype(float)
+    n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(2 * row_width(table), False))
+    codes = row_codes(SPARSE if measure.sparse else FLOATS, n_workers * BLOCK, table.d, dtype)
+    codes.words[:] = 0
+    out, failed = np.empty((table.n, k), measure.output_dtype), np.full(1, -1)
+    measure_blocks.using(*ops, measure.to_output, measure.row_cost)(
+        ceil_div(table.n, BLOCK), n_workers, table, codes, centers, _panels(centers, dtype, params),
+        padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed,
+    )  # fmt: skip
+    return out, int(failed[0])

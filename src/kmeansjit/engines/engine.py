@@ -1,0 +1,41 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.engines.layout import Layout
+from kmeansjit.engines.measure import Measure
+from kmeansjit.kernels.simd import STRIP
+from kmeansjit.kernels.table import Centers
+
+
+def padded_range(count: int) -> Indices:
+    """``0 .. count - 1``, then zeros that a strip may read past the end."""
+    picks = np.arange(count + STRIP, dtype=np.int32)
+    picks[count:] = 0
+    return picks
+
+
+class Engine(ABC):
+    """Labels a layout's rows, again and again, for a fixed number of centers.
+
+    A row with no finite cost gets the label -1.
+    """
+
+    costs: Floats | None = None
+    """Each row's reference cost, if the engine has it anyway."""
+    cycles: float = 0.0
+    """What the last assignment took for each row, estimated from counts and never from a clock."""
+
+    def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
+        self.layout, self.table, self.measure, self.k = layout, layout.table, measure, k
+        self.labels = np.empty(self.table.n, np.int32)
+
+    @abstractmethod
+    def assign(self, centers: Centers) -> None: ...
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        """Center ``order[j]`` becomes ``j``; ``rank`` is the inverse."""
+        return

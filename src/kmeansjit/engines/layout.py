@@ -1,0 +1,94 @@
+"""Rows in some order, with the forms of them that engines derive and share."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.engines.buffers import aligned, ceil_div, cut
+from kmeansjit.engines.tables import exact_dtype, take
+from kmeansjit.kernels.boxes import FAN, PART_ROWS, Boxes, measure_boxes
+from kmeansjit.kernels.codes import Codes, Frame
+from kmeansjit.kernels.folding import gather
+from kmeansjit.kernels.simd import LANES
+from kmeansjit.kernels.table import Sparse, Table
+from kmeansjit.kernels.threads import workers_for
+from kmeansjit.kernels.tiles import Tiling, pack_tiles
+
+_FRAME_ROWS = 128
+"""Rows that place the frame. Their mean's noise adds under 1% to a row's squared length."""
+
+
+def unframed(d: int) -> Frame:
+    return Frame(np.zeros(d), 1.0)
+
+
+def _scale_for(extent: float) -> float:
+    return float(np.ldexp(1.0, -max(np.frexp(extent)[1], -1000)))
+
+
+def frame_around(points: Floats) -> Frame:
+    """Centered on the bulk of the points, which it scales to about 1; stray ones are ignored."""
+    points = points[:: ceil_div(len(points), _FRAME_ROWS)]
+    reach = np.abs(points - points.mean(axis=0)).max(axis=1)
+    bulk = points[reach <= 2 * np.sort(reach)[len(reach) // 2]]
+    shift = bulk.mean(axis=0)
+    return Frame(shift, _scale_for(np.abs(bulk - shift).max() or np.abs(points - shift).max()))
+
+
+def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
+    out, (n_parts, n_workers, size) = np.empty(len(places), values.dtype), cut(len(places), 2)
+    gather(n_parts, n_workers, values, places, size, out)
+    return out
+
+
+class Layout:
+    """A table whose row ``p`` stands for input row ``sources[p]`` and ``repeats[p] - 1`` copies of it.
+
+    ``places[i]`` is where input row ``i`` is. All three are None for the input's own order. If not ``kept``, the
+    rows are labeled only once, and engines store nothing about them.
+    """
+
+    sources: Indices | None = None
+    repeats: Indices | None = None
+    places: Indices | None = None
+
+    def __init__(self, table: Table, kept: bool = True) -> None:
+        self.table, self.kept = table, kept
+        self.framed_tiles: NDArray[np.float32] | None = None
+        self.codes: dict[Any, Codes] = {}
+
+    def restore(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A copy of per-row values, in the input's order."""
+        return values.copy() if self.places is None else gathered(values, self.places)
+
+    @cached_property
+    def frame(self) -> Frame:
+        table = self.table
+        if isinstance(table, Sparse):
+            sample = table.values[:: 1 + len(table.values) // _FRAME_ROWS].astype(float)
+            scale = 1.0 if len(table.scales) else _scale_for(np.abs(sample).max(initial=0))
+            return Frame(np.zeros(table.d), scale)
+        return frame_around(take(table, np.arange(0, table.n, ceil_div(table.n, _FRAME_ROWS))))
+
+    def new_tiles(self, dtype: DTypeLike, n_workers: int) -> NDArray[Any]:
+        return aligned((ceil_div(self.table.n, LANES) if self.kept else n_workers, self.table.d, LANES), dtype)
+
+    @cached_property
+    def tiles(self) -> NDArray[Any]:
+        """The rows exactly."""
+        tiles = self.new_tiles(exact_dtype(self.table), 0)
+        n_parts, n_workers, size = cut(len(tiles), LANES * self.table.d)
+        pack_tiles(n_parts, n_workers, self.table, Tiling(tiles, unframed(self.table.d), size, True, True))
+        return tiles
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        """Empty unless near rows are neighbors."""
+        d, n_parts = self.table.d, 0 if self.sources is None else ceil_div(self.table.n, PART_ROWS)
+        boxes = Boxes(aligned((n_parts * FAN, 2, d, FAN), float), aligned((n_parts, 2, d, FAN), float))
+        if n_parts:
+            measure_boxes(n_parts, workers_for(self.table.n * d), self.tiles, boxes)
+        return boxes

@@ -1,0 +1,76 @@
+"""Builds the tables that kernels read, and takes rows out of them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.engines.buffers import cut, frozen
+from kmeansjit.kernels.intrinsics.memory import HALF
+from kmeansjit.kernels.jit import Op
+from kmeansjit.kernels.table import Dense, Sparse, Table, copy_dense, copy_rows, copy_sparse, inverse_lengths
+
+NOTHING = frozen(np.empty(0))
+
+
+def readable(values: NDArray[Any]) -> NDArray[Any]:
+    return frozen(values.view(HALF) if values.dtype == np.float16 else values)
+
+
+def dense(values: NDArray[Any], weights: Floats = NOTHING, scales: Floats = NOTHING) -> Dense:
+    return Dense(readable(values), frozen(weights), frozen(scales), *values.shape)
+
+
+def table_of(X: Any, weights: Floats = NOTHING) -> Table:
+    """From a C-contiguous array or a canonical CSR matrix, without copying."""
+    if isinstance(X, np.ndarray):
+        return dense(X, weights)
+    return Sparse(readable(X.data), frozen(X.indices), frozen(X.indptr), frozen(weights), NOTHING, *map(int, X.shape))
+
+
+def row_width(table: Table) -> float:
+    """Stored values per row."""
+    return float(table.values.size) / table.n
+
+
+def exact_dtype(table: Table) -> type[np.floating[Any]]:
+    """The narrowest float type that holds the table's rows exactly."""
+    narrow = table.values.dtype == np.float32 or table.values.itemsize <= 2
+    return np.float32 if narrow and not len(table.scales) else np.float64
+
+
+def with_unit_rows(table: Table) -> Table:
+    starts = table.starts if isinstance(table, Sparse) else frozen(np.arange(table.n + 1) * table.d)
+    scales, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 30 + row_width(table) / 2)
+    inverse_lengths(n_parts, n_workers, table.values.reshape(-1), starts, size, scales)
+    return table._replace(scales=frozen(scales))
+
+
+def copier(table: Table) -> Op:
+    return copy_sparse if isinstance(table, Sparse) else copy_dense
+
+
+def take(table: Table, indices: Indices) -> Floats:
+    """Rows as the reference sees them. ``indices`` must be in range."""
+    out = np.empty((len(indices), table.d))
+    n_parts, n_workers, size = cut(len(indices), 20 + table.d)
+    copy_rows.using(copier(table))(n_parts, n_workers, table, np.array(indices, np.intp), size, out)
+    return out
+
+
+def subset(table: Table, indices: Indices) -> Table:
+    """A copy of some rows, with their weights and scales."""
+    weights, scales = (frozen(side[indices]) if len(side) else side for side in (table.weights, table.scales))
+    if isinstance(table, Dense):
+        return dense(table.values.take(indices, axis=0), weights, scales)
+    lengths = table.starts[1:][indices] - table.starts[indices]
+    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(table.starts.dtype)
+    places = np.repeat(table.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
+    values, columns = frozen(table.values[places]), frozen(table.indices[places])
+    return Sparse(values, columns, frozen(starts), weights, scales, len(indices), table.d)
+
+
+def part_of(table: Table, count: int) -> Table:
+    """Rows spread evenly over the table."""
+    return subset(table, np.arange(count) * (table.n // count))

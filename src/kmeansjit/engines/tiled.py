@@ -1,0 +1,92 @@
+"""Engines that hold rows in SIMD lanes and compare them with one center after another."""
+
+import numpy as np
+
+from kmeansjit.contracts import Floats
+from kmeansjit.engines import pricing
+from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
+from kmeansjit.engines.coding import center_codes
+from kmeansjit.engines.engine import Engine, padded_range
+from kmeansjit.engines.layout import Layout, unframed
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.tables import dense, exact_dtype, row_width
+from kmeansjit.kernels.boxes import FAN, label_boxes
+from kmeansjit.kernels.codes import SQUARE, encode_floats, encode_rows
+from kmeansjit.kernels.reference import label_rows
+from kmeansjit.kernels.scorers import FLOATS
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers
+from kmeansjit.kernels.threads import workers_for
+from kmeansjit.kernels.tiles import Tiling, label_tiles, screen_tiles
+
+_NO_COSTS = np.empty((2, 0))
+
+
+class RowwiseEngine(Engine):
+    """The reference, one row at a time. It prepares nothing, which suits a handful of rows."""
+
+    def assign(self, centers: Centers) -> None:
+        n_parts, n_workers, size = cut(self.table.n, pricing.rowwise(row_width(self.table), self.k))
+        label_rows.using(self.measure.row_cost)(n_parts, n_workers, self.table, centers, size, self.labels)
+
+
+class DirectEngine(Engine):
+    """The reference cost of every row to every center, a tile at a time. It serves any metric."""
+
+    def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
+        super().__init__(layout, measure, k)
+        self.cycles = pricing.direct(self.table.d, k, measure.dtype.itemsize)
+        self._n_parts, self._n_workers, size = cut(ceil_div(self.table.n, LANES), LANES * self.cycles)
+        tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), self._n_workers)
+        self._tiling = Tiling(tiles, unframed(self.table.d), size, not layout.kept, layout.kept)
+        self._picks, self._costs = padded_range(k), _NO_COSTS
+        if layout.kept and not measure.euclidean:
+            self.keep_costs()
+
+    def keep_costs(self) -> Floats:
+        """(2, n): from the next assignment on, each row's lowest and next lowest cost."""
+        self._costs = np.empty((2, self.table.n))
+        self.costs = self._costs[0]
+        return self._costs
+
+    def assign(self, centers: Centers) -> None:
+        label_tiles.using(self.measure.cost.of_tile)(
+            self._n_parts, self._n_workers, self.table, self._tiling, centers, self._picks, self.labels, self._costs
+        )
+
+
+class DenseEngine(Engine):
+    """Euclidean scores as float32 dot products, with the reference for rows whose best two are too close."""
+
+    def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
+        super().__init__(layout, measure, k)
+        self._cut = cut(ceil_div(self.table.n, LANES), LANES * pricing.dense(self.table.d, k))
+        self._codes = center_codes(FLOATS, ceil_div(k, STRIP) * STRIP, self.table.d, np.float32)
+        self._codes.facts[k:, SQUARE] = np.inf
+        self._settled, self._unused = np.empty(self._cut.n_parts, np.intp), np.empty((1, 0), np.float32)
+
+    def assign(self, centers: Centers) -> None:
+        layout, (n_parts, n_workers, size), d = self.layout, self._cut, self.table.d
+        tiles = layout.new_tiles(np.float32, n_workers) if layout.framed_tiles is None else layout.framed_tiles
+        tiling = Tiling(tiles, layout.frame, size, layout.framed_tiles is None, layout.kept)
+        encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
+        screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, self.labels, self._settled)
+        layout.framed_tiles = tiles if layout.kept else None
+        self.cycles = pricing.dense(d, self.k) + self._settled.sum() / self.table.n * pricing.rowwise(d, self.k)
+
+
+class BoxedEngine(Engine):
+    """For a spatial layout: each tile meets only the centers that its bounding box cannot rule out."""
+
+    def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
+        super().__init__(layout, measure, k)
+        self._n_workers = workers_for(self.table.n * pricing.boxed(self.table.d, k, 2))
+        self._lists = per_worker(self._n_workers, (4, k), np.int32)
+        self._pivots = aligned((self._n_workers, self.table.d + 1, FAN), float)
+        self._everyone, self._effort = padded_range(k), np.empty(len(layout.boxes.of_nodes), np.intp)
+
+    def assign(self, centers: Centers) -> None:
+        tiles, boxes, effort = self.layout.tiles, self.layout.boxes, self._effort
+        scratch = self._everyone, self._lists, self._pivots
+        label_boxes(len(effort), self._n_workers, tiles, boxes, centers, *scratch, self.labels, effort)
+        self.cycles = pricing.boxed(self.table.d, self.k, effort.sum() / len(tiles))

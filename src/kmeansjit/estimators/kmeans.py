@@ -1,0 +1,69 @@
+"""``KMeans`` and ``k_means``."""
+
+from typing import Any, Self
+
+from sklearn.exceptions import ConvergenceWarning
+
+from kmeansjit import api
+from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit.planning import Options
+
+
+class KMeans(CentersEstimator):
+    """k-means with scikit-learn's interface. The parameters are those of ``kmeansjit.kmeans``.
+
+    A fit sets ``cluster_centers_``, ``n_features_in_``, ``feature_names_in_`` (for named columns), and the other
+    fields of a ``Result`` with a trailing underscore: ``labels_``, ``inertia_``, ``n_iter_``, ``converged_``, ...
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: Any = "euclidean",
+        init: Any = "auto",
+        stop: Any = "auto",
+        refine: Any = "auto",
+        effort: str = "standard",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = api.DEFAULT_TOL,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        n_threads: int | None = None,
+        keep_costs: bool = False,
+        keep_centers: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.stop = stop
+        self.refine = refine
+        self.effort = effort
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.n_threads = n_threads
+        self.keep_costs = keep_costs
+        self.keep_centers = keep_centers
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of ``X``. ``y`` is ignored."""
+        result = api.fit(X, sample_weight, Options._make([getattr(self, name) for name in Options._fields]))
+        api.warn_if_empty(result, ConvergenceWarning)
+        self._keep(X, result)
+        return self
+
+
+def k_means(
+    X: Any, n_clusters: int, *, sample_weight: Any = None, return_n_iter: bool = False, **options: Any
+) -> tuple[Any, ...]:
+    """scikit-learn's function: ``(centers, labels, inertia)``, and ``n_iter`` on request. Options as ``KMeans``."""
+    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    return (model.cluster_centers_, model.labels_, model.inertia_, model.n_iter_)[: 4 if return_n_iter else 3]

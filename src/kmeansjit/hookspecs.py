@@ -1,0 +1,35 @@
+"""The hooks that plugins implement. They run before a fit, never inside its loop."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pluggy
+
+from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
+
+hookspec = pluggy.HookspecMarker("kmeansjit")
+
+
+@hookspec
+def kmeansjit_metrics() -> Mapping[str, Metric]:  # type: ignore[empty-body]
+    """Names for ``metric=``."""
+
+
+@hookspec
+def kmeansjit_seeders() -> Mapping[str, Any]:  # type: ignore[empty-body]
+    """Names for ``init=``. Each is ``seeder(rows, n_clusters, rng) -> centers``."""
+
+
+@hookspec
+def kmeansjit_stopping_rules() -> Mapping[str, StoppingRule]:  # type: ignore[empty-body]
+    """Names for ``stop=``. Each is ``rule(progress) -> bool``."""
+
+
+@hookspec
+def kmeansjit_refiners() -> Mapping[str, Refiner]:  # type: ignore[empty-body]
+    """Names for ``refine=``. Each is ``refiner(rows, solution, rng) -> solution``."""
+
+
+@hookspec(firstresult=True)
+def kmeansjit_backend(request: Request) -> Rows | None:
+    """Rows for ``request.X`` if this plugin holds that type of input, or else None."""

@@ -1,0 +1,69 @@
+"""The disk cache of compiled kernels: one file for each digest of everything that shaped the machine code."""
+
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def directory() -> Path | None:
+    """Where Numba would cache this package (``NUMBA_CACHE_DIR`` is honored), or None if nowhere is writable."""
+    try:
+        return Path(FunctionCache(_sources_digest.__wrapped__).cache_path)
+    except RuntimeError:
+        return None
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+class DigestCache(NullCache):
+    """Stands in for a dispatcher's cache. Numba's own would miss edits to callees in other files."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def _path(self, signature: Any, codegen: Any) -> Path | None:
+        if (folder := directory()) is None:
+            return None
+        setting = numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK, codegen.magic_tuple()
+        facts = self._key, _sources_digest(), str(tuple(signature)), setting
+        return folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:40]}.kernel"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        path = self._path(sig, target_context.codegen())
+        try:
+            stored = path.read_bytes() if path else b""
+        except OSError:
+            return None
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        return CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        path = self._path(sig, cres.codegen)
+        if path is None or cres.library.has_dynamic_globals:
+            return
+        payload = dumps(cres._reduce())
+        with suppress(OSError):  # a full or read-only disk only costs the next process its head start
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                file.write(hashlib.sha256(payload).digest() + payload)
+            os.chmod(file.name, 0o644)
+            os.replace(file.name, path)

@@ -1,0 +1,121 @@
+"""Narrow stand-ins for rows and centers, in float32 or int8, each with a record of how far it is from the truth."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.table import CHUNK, Dense, Sparse, Table, load_chunk, row_chunk, scale_of, store_chunk
+
+UNIT = 2.0**-24
+"""The relative error of one float32 rounding."""
+TINY = 1e-30
+"""More than underflow can lose in a float32 score."""
+FAR_ROW, FAR_CENTER = 1e28, 1e30
+"""Squared lengths past which float32 products might overflow. Such rows always take the reference distance, and
+such centers are scored as ``FAR_CENTER / 2``, which is less than their squared distance to any other row."""
+
+FACTS = 4
+STEP, ERROR, LENGTH, SQUARE = range(FACTS)
+
+
+class Frame(NamedTuple):
+    """Coordinates in which float32 keeps its digits: ``y = (x - shift) * scale``, with ``scale`` a power of two."""
+
+    shift: Array
+    scale: float
+
+
+class Codes(NamedTuple):
+    """Row ``y`` is about ``facts[STEP] * code``, off by at most ``facts[ERROR]``; the other facts are |y| and |y|^2.
+
+    ``words`` is (rows, steps + 1): float32 values, or int32 that hold four codes each. The last word starts
+    every dot product, and cancels the offset in the centers' codes. ``octets`` is ``words`` seen as bytes.
+    Codes lie within ``limit`` of ``offset``. A row whose square is ``far`` or more gets a code of zeros.
+    """
+
+    words: Array
+    octets: Array
+    facts: Array
+    limit: int
+    offset: int
+    other_offset: int
+    far: float
+
+
+@helper
+def _framed(table: Dense, i: int, frame: Frame, f: int) -> Lanes:
+    return simd.convert((row_chunk(table, i, f) - load_chunk(frame.shift, f, table.d - f)) * frame.scale, np.float32)
+
+
+@helper
+def _record(codes: Codes, slot: int, step: float, error: float, square: float) -> None:
+    if not square < codes.far:
+        for s in range(codes.words.shape[1]):
+            codes.words[slot, s] = 0
+        # Infinite error makes a row's every bound vacuous. A center keeps its lower bound; step 0 says it has no other.
+        step, error, square = 0.0, (np.inf if codes.far == FAR_ROW else 0.0), codes.far / 2
+        codes.facts[slot, LENGTH] = 0
+    else:
+        codes.facts[slot, LENGTH] = np.sqrt(square)
+    codes.facts[slot, STEP], codes.facts[slot, ERROR], codes.facts[slot, SQUARE] = step, error, square
+
+
+@helper
+def encode_floats(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
+    d, stride, squares = table.d, codes.words.shape[1], simd.full(CHUNK, np.float32(0))
+    for f in range(0, d, CHUNK):
+        y = _framed(table, i, frame, f)
+        store_chunk(codes.words, slot * stride + f, d - f, y)
+        squares = simd.fma(y, y, squares)
+    codes.words[slot, d] = 0
+    _record(codes, slot, 1.0, 0.0, np.float64(simd.sum_lanes(squares)))
+
+
+@helper
+def encode_bytes(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
+    """``scratch`` holds the row in float32, rounded up to whole chunks."""
+    d, stride = table.d, codes.words.shape[1]
+    squares = peaks = lost = sums = simd.full(CHUNK, np.float32(0))
+    for f in range(0, d, CHUNK):
+        y = _framed(table, i, frame, f)
+        simd.store(scratch, f, y)
+        squares, peaks = simd.fma(y, y, squares), simd.maximum(simd.magnitude(y), peaks)
+    square = np.float64(simd.sum_lanes(squares))
+    step = np.float32(max(simd.greatest_lane(peaks), 1e-15) / codes.limit)
+    if square < codes.far:
+        inverse, width = np.float32(1) / step, 4 * (stride - 1)
+        for f in range(0, d, CHUNK):
+            y = simd.load(scratch, f, CHUNK)
+            code = simd.rounded(y * inverse)
+            store_chunk(codes.octets, 4 * slot * stride + f, width - f, simd.convert(code + codes.offset, np.int32))
+            residual = simd.fma(code, -step, y)
+            lost, sums = simd.fma(residual, residual, lost), sums + code
+    codes.words[slot, stride - 1] = -codes.other_offset * int(simd.sum_lanes(sums))
+    _record(codes, slot, np.float64(step), np.sqrt(simd.sum_lanes(lost)) * 1.002, square)
+
+
+@helper
+def encode_sparse(table: Sparse, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
+    """Only the facts: sparse rows are scored from their own values, and their frame has no shift."""
+    scale, square = scale_of(table, i) * frame.scale, 0.0
+    for s in range(table.starts[i], table.starts[i + 1]):
+        y = simd.read(table.values, s) * scale
+        square += y * y
+    _record(codes, slot, 1.0, 0.0, square if scale else np.inf)
+
+
+@helper
+def encode_plain(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
+    """An exact copy, for metrics that are scored by their own terms."""
+    for f in range(0, table.d, CHUNK):
+        store_chunk(codes.words, slot * codes.words.shape[1] + f, table.d - f, row_chunk(table, i, f))
+
+
+@kernel
+def encode_rows(
+    encode: Op, part: int, worker: int, table: Table, frame: Frame, codes: Codes, part_rows: int, scratch: Array
+) -> None:
+    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
+        encode(table, i, frame, codes, i, scratch[worker])

@@ -1,0 +1,78 @@
+"""The distance from every row to every center, accurate to the output's dtype."""
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.codes import TINY, Codes
+from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.scorers import LARGEST_FLOOR, Panels, Strip, term_scorer
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers, Sparse, Table, scale_of
+
+BLOCK = 64
+"""Rows at a time: few enough that their output lines stay cached from one panel to the next."""
+
+
+@helper
+def _add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+    return simd.fma(x - c, x - c, total)
+
+
+squared_dense_scores = term_scorer(_add_squared_gap).score
+
+
+@helper
+def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> None:
+    """From float64 dot products and the squared norms in ``panels.params``; 0 where that loses digits."""
+    for t in range(strip.count):
+        i = strip.first + strip.picks[strip.at + t]
+        scale, square, dots = scale_of(table, i), 0.0, simd.full(LANES, 0.0)
+        for s in range(table.starts[i], table.starts[i + 1]):
+            x = simd.read(table.values, s) * scale
+            dots = simd.fma(simd.load(panels.words, (p * table.d + table.indices[s]) * LANES, LANES), x, dots)
+            square += x * x
+        squares = simd.load(panels.params, p * LANES, LANES) + square
+        costs = simd.fma(dots, -2, squares)
+        simd.store(out, t * LANES, simd.where(costs < squares * (2.0**-10 if scale else 2.0), 0, costs))
+
+
+@kernel
+def measure_blocks(
+    encode: Op,
+    score: Op,
+    to_distance: Op,
+    cost: Op,
+    part: int,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    centers: Centers,
+    panels: Panels,
+    everyone: Array,
+    raw: Array,
+    out: Array,
+    failed: Array,
+) -> None:
+    """``out[i, j]`` becomes a distance. Costs near the ends of float32's range are taken again by the reference.
+
+    ``failed[0]`` becomes a row whose distance is NaN, if there is one.
+    """
+    first, base, k, mine = part * BLOCK, worker * BLOCK, out.shape[1], raw[worker]
+    size = min(BLOCK, table.n - first)
+    for r in range(size):
+        encode(table, first + r, panels.frame, codes, base + r, mine)
+    for p in range(len(panels.words)):
+        width = min(LANES, k - p * LANES)
+        for at in range(0, size, STRIP):
+            strip = Strip(first + at, base + at, everyone, 0, min(STRIP, size - at))
+            score(table, codes, strip, panels, p, mine)
+            for t in range(strip.count):
+                i, costs = strip.first + t, simd.load(mine, t * LANES, LANES)
+                simd.store_first(out, i * k + p * LANES, width, to_distance(costs))
+                doubtful = ~(simd.bits(TINY < costs) & simd.bits(costs < LARGEST_FLOOR)) & ((1 << width) - 1)
+                while doubtful:
+                    j = p * LANES + simd.lowest_bit(doubtful)
+                    out[i, j] = to_distance(cost(table, i, centers, j))
+                    doubtful &= doubtful - 1
+                    if np.isnan(out[i, j]):
+                        failed[0] = i

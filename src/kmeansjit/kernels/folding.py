@@ -1,0 +1,69 @@
+"""Merges equal rows into one weighted row, by hashing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.jit import Array, kernel
+from kmeansjit.kernels.table import Dense, weight_of
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MOST_PROBES = 16
+"""A row that meets this many others stays unmerged, so that no input makes folding slow."""
+
+
+class Folds(NamedTuple):
+    """Part ``p`` lists its ``counts[p]`` distinct rows from ``p * part_rows`` on: their ``values``, the ``firsts``
+    row with them, and their summed ``weights`` and ``repeats``. ``places[i]`` is row ``i``'s entry."""
+
+    values: Array
+    firsts: Array
+    weights: Array
+    repeats: Array
+    places: Array
+    counts: Array
+    part_rows: int
+
+
+@kernel
+def fold_rows(part: int, worker: int, table: Dense, folds: Folds, slots: Array) -> None:
+    """``slots`` is (workers, a power of two) of scratch."""
+    d, mine, start = table.d, slots[worker], part * folds.part_rows
+    for slot in range(len(mine)):
+        mine[slot] = -1
+    end = start
+    for i in range(start, min(start + folds.part_rows, table.n)):
+        mixed = np.uint64(0)
+        for f in range(d):
+            mixed = (mixed ^ mixed >> np.uint64(29) ^ simd.raw_bits(simd.read(table.values, i * d + f))) * _MULTIPLIER
+        slot, place = np.intp((mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER >> np.uint64(33)), -1
+        for probe in range(_MOST_PROBES):
+            at = (slot + probe) & (len(mine) - 1)
+            if mine[at] < 0:
+                mine[at] = end
+                break
+            same = True
+            for f in range(d):
+                same &= simd.read(folds.values, mine[at] * d + f) == simd.read(table.values, i * d + f)
+            if same:
+                place = mine[at]
+                break
+        if place < 0:
+            place, end = end, end + 1
+            folds.firsts[place], folds.repeats[place] = i, 0
+            if len(table.weights):
+                folds.weights[place] = 0
+            for f in range(d):
+                simd.write(folds.values, place * d + f, simd.read(table.values, i * d + f))
+        folds.places[i] = place
+        folds.repeats[place] += 1
+        if len(table.weights):
+            folds.weights[place] += weight_of(table, i)
+    folds.counts[part] = end - start
+
+
+@kernel
+def gather(part: int, worker: int, values: Array, places: Array, part_rows: int, out: Array) -> None:
+    for i in range(part * part_rows, min((part + 1) * part_rows, len(places))):
+        out[i] = values[places[i]]

@@ -1,0 +1,239 @@
+"""Assignment with a lower bound for each row and group of centers (Ding et al., "Yinyang K-Means", 2015).
+
+A block of rows is scored only against the groups that its bounds cannot rule out. Scores bracket the true
+costs, and where brackets overlap the reference cost decides.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.codes import Codes
+from kmeansjit.kernels.jit import Array, Op, helper, kernel
+from kmeansjit.kernels.scorers import Panels, Strip
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers, Table
+
+BLOCK = 256
+"""Rows handled together: their codes stay in L2 while each panel passes through L1."""
+
+_LARGEST_DRIFT = 1e37
+"""More than any finite lower bound, yet it never makes NaN of an infinite one."""
+
+
+class Bounds(NamedTuple):
+    """``upper`` (blocks, BLOCK) bounds each row's distance to its center from above; ``lower`` (blocks, groups,
+    BLOCK) its distance to every other center of a group from below. Since they were set, centers have moved at
+    most ``drift``, and a group's at most ``group_drift``.
+
+    If ``cold``, there are no bounds yet; if ``fresh``, no codes. If not ``kept``, both exist only for each
+    worker's current block.
+    """
+
+    upper: Array
+    lower: Array
+    drift: Array
+    group_drift: Array
+    group_of: Array
+    group_panels: int
+    cold: bool
+    fresh: bool
+    kept: bool
+
+
+class Scratch(NamedTuple):
+    """Working memory, with one leading entry for each worker. ``_Block`` says what the parts are."""
+
+    ints: Array
+    floats: Array
+    least: Array
+    log: Array
+    log_floors: Array
+    raw: Array
+    row: Array
+
+
+class _Block(NamedTuple):
+    """One block at work. By row: ``home``, its center's group, or -1 if its bounds hold; ``reach`` and
+    ``ceiling``, upper bounds on the nearest center's distance and cost; how many ``rivals`` may be nearest; the
+    ``winner``'s place in the panels. The log lists (row, panel, mask of rivals) and the floors that go with it.
+    """
+
+    first: int
+    size: int
+    upper: Array
+    lower: Array
+    home: Array
+    picks: Array
+    rivals: Array
+    winner: Array
+    reach: Array
+    ceiling: Array
+    least: Array
+    log: Array
+    log_floors: Array
+
+
+@kernel
+def measure_drift(to_distance: Op, part: int, worker: int, shifts: Array, panels: Panels, bounds: Bounds) -> None:
+    for g in range(len(bounds.group_drift)):
+        bounds.group_drift[g] = 0
+    for j in range(len(shifts)):
+        drift = to_distance(shifts[j]) * panels.frame.scale * (1 + panels.rounding) + (1e-37 if shifts[j] else 0.0)
+        bounds.drift[j] = drift if drift < _LARGEST_DRIFT else _LARGEST_DRIFT
+        g = bounds.group_of[j]
+        bounds.group_drift[g] = max(bounds.group_drift[g], bounds.drift[j])
+
+
+@helper
+def _loosen(block: _Block, bounds: Bounds, labels: Array) -> int:
+    """Allow for the centers' drift, and set ``home``. Returns nonzero if any row's label is in doubt."""
+    for r in range(BLOCK):
+        block.home[r], block.ceiling[r] = -1, np.inf
+        if r < block.size:
+            j = 0 if bounds.cold else labels[block.first + r]
+            block.home[r] = bounds.group_of[j]
+            block.upper[r] = np.inf if bounds.cold else (block.upper[r] + bounds.drift[j]) * np.float32(1 + 2**-22)
+    any_open = 0
+    for r in range(0, BLOCK, LANES):
+        nearest = simd.full(LANES, np.float32(np.inf))
+        for g in range(len(block.lower)):
+            lower = (simd.load(block.lower, g * BLOCK + r, LANES) - bounds.group_drift[g]) * (1 - 2**-22)
+            if bounds.cold:
+                lower = simd.full_like(lower, 0)
+            simd.store(block.lower, g * BLOCK + r, lower)
+            nearest = simd.minimum(lower, nearest)
+        in_doubt = nearest <= simd.load(block.upper, r, LANES)
+        simd.store(block.home, r, simd.where(in_doubt, simd.load(block.home, r, LANES), -1))
+        any_open |= simd.bits(in_doubt)
+    return any_open
+
+
+@helper
+def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
+    """List the rows that must be scored against group ``g``, and clear their bounds for it."""
+    count = 0
+    for start in range(0, block.size, LANES):
+        wanted = simd.bits(simd.load(block.home, start, LANES) == g)
+        if not at_home:
+            lower = simd.load(block.lower, g * BLOCK + start, LANES)
+            wanted = ~wanted & simd.bits(lower <= simd.load(block.reach, start, LANES))
+        while wanted:
+            r = start + simd.lowest_bit(wanted)
+            block.picks[count], block.lower[g, r] = r, np.inf
+            wanted &= wanted - 1
+            count += 1
+    simd.store(block.picks, count, simd.full(STRIP, block.picks[0]))
+    return count
+
+
+@helper
+def _count_rivals(table: Table, block: _Block, panels: Panels, n_logged: int) -> None:
+    for r in range(block.size):
+        block.rivals[r], block.least[r] = not block.ceiling[r] < np.inf, np.inf
+    for entry in range(n_logged):
+        r, p = block.log[entry, 0], block.log[entry, 1]
+        mask = simd.bits(simd.load(block.log_floors, entry * LANES, LANES) <= block.ceiling[r])
+        mask &= simd.bits(-1 < simd.load(panels.members, p * LANES, LANES))
+        block.log[entry, 2] = mask
+        block.rivals[r] += simd.count_bits(mask)
+        block.winner[r] = p * LANES + simd.lowest_bit(mask) if mask else block.winner[r]
+
+
+@helper
+def _settle(
+    cost: Op, prefetch: Op, table: Table, centers: Centers, block: _Block, panels: Panels, n_logged: int
+) -> int:
+    """Let the reference choose among rivals. Returns how many costs that took."""
+    n_costs = 0
+    for entry in range(n_logged):
+        r, p, mask = block.log[entry, 0], block.log[entry, 1], block.log[entry, 2]
+        if entry + 4 < n_logged and block.rivals[block.log[entry + 4, 0]] > 1 and block.log[entry + 4, 2]:
+            prefetch(table, block.first + block.log[entry + 4, 0])
+        while mask and block.rivals[r] > 1:
+            place = p * LANES + simd.lowest_bit(mask)
+            value = cost(table, block.first + r, centers, panels.members[place])
+            tied = value == block.least[r] and panels.members[place] < panels.members[block.winner[r]]
+            if value < block.least[r] or tied or value != value:
+                block.least[r], block.winner[r] = value, place
+            mask &= mask - 1
+            n_costs += 1
+    return n_costs
+
+
+@helper
+def _close(to_distance: Op, block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels: Array) -> None:
+    """Write the labels, and the bounds that had to wait for the winner."""
+    for entry in range(n_logged):
+        r, p = block.log[entry, 0], block.log[entry, 1]
+        won = simd.lane_numbers(LANES) == block.winner[r] - p * LANES
+        least = simd.least_lane(simd.where(won, np.inf, simd.load(block.log_floors, entry * LANES, LANES)))
+        g = np.uint32(p) // np.uint32(bounds.group_panels)
+        block.lower[g, r] = min(block.lower[g, r], to_distance(least) * np.float32(1 - panels.rounding))
+    for r in range(block.size):
+        if block.home[r] >= 0:
+            failed = block.rivals[r] > 1 and not block.least[r] < np.inf
+            labels[block.first + r] = -1 if failed else panels.members[block.winner[r]]
+            block.upper[r] = to_distance(block.ceiling[r]) * np.float32(1 + panels.rounding)
+
+
+@kernel
+def assign_blocks(
+    encode: Op,
+    score: Op,
+    floor: Op,
+    ceiling: Op,
+    to_distance: Op,
+    cost: Op,
+    prefetch: Op,
+    part: int,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    centers: Centers,
+    panels: Panels,
+    bounds: Bounds,
+    scratch: Scratch,
+    labels: Array,
+    effort: Array,
+) -> None:
+    """Label block ``part``. ``effort[part]`` counts the (row, panel) pairs scored and the reference costs taken."""
+    first, slot = part * BLOCK, part if bounds.kept else worker
+    ints, floats, raw, base = scratch.ints[worker], scratch.floats[worker], scratch.raw[worker], slot * BLOCK
+    block = _Block(
+        first, min(BLOCK, table.n - first), bounds.upper[slot], bounds.lower[slot], ints[0], ints[1], ints[2], ints[3],
+        floats[0], floats[1], scratch.least[worker], scratch.log[worker], scratch.log_floors[worker],
+    )  # fmt: skip
+    if bounds.fresh:
+        for r in range(block.size):
+            encode(table, first + r, panels.frame, codes, base + r, scratch.row[worker])
+    effort[part, 0] = effort[part, 1] = n_logged = n_scored = 0
+    if not _loosen(block, bounds, labels):
+        return
+    shrink, grow = np.float32(1 - panels.rounding), np.float32(1 + panels.rounding)
+    for stage in range(2):  # each row's own group first: that tightens its reach before the others are tested
+        for g in range(len(block.lower)):
+            count = _pick_rows(block, g, stage == 0)
+            for p in range(g * bounds.group_panels, min((g + 1) * bounds.group_panels, len(panels.words))):
+                n_scored += count
+                for at in range(0, count, STRIP):
+                    strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
+                    score(table, codes, strip, panels, p, raw)
+                    for t in range(strip.count):
+                        r = block.picks[at + t]
+                        floors = floor(simd.load(raw, t * LANES, LANES), codes, base + r, panels, p)
+                        least = simd.least_lane(floors)
+                        if least > block.ceiling[r]:
+                            block.lower[g, r] = min(block.lower[g, r], to_distance(least) * shrink)
+                            continue
+                        lane = simd.lowest_bit(simd.bits(floors == least))
+                        block.ceiling[r] = min(block.ceiling[r], ceiling(least, codes, base + r, panels, p, lane))
+                        block.log[n_logged, 0], block.log[n_logged, 1] = r, p
+                        simd.store(block.log_floors, n_logged * LANES, floors)
+                        n_logged += 1
+        for r in range(BLOCK if stage == 0 else 0):
+            block.reach[r] = to_distance(block.ceiling[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
+    _count_rivals(table, block, panels, n_logged)
+    effort[part, 0], effort[part, 1] = n_scored, _settle(cost, prefetch, table, centers, block, panels, n_logged)
+    _close(to_distance, block, panels, bounds, n_logged, labels)

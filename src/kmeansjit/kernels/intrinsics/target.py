@@ -1,0 +1,32 @@
+"""What the CPU that Numba compiles for can do, and the block sizes that follow from it."""
+
+import platform
+
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+
+
+def _features() -> frozenset[str]:
+    listed = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return frozenset(feature[1:] for feature in listed.split(",") if feature.startswith("+"))
+
+
+def _byte_dot() -> str | None:
+    if "avx512vnni" in FEATURES or "avxvnni" in FEATURES:
+        return "vnni"
+    if "avx2" in FEATURES:
+        return "avx2"
+    return "sdot" if "dotprod" in FEATURES else None
+
+
+FEATURES = _features()
+REGISTER_BYTES = 64 if "avx512bw" in FEATURES else 32 if "avx" in FEATURES else 16
+REGISTERS = 32 if REGISTER_BYTES == 64 or platform.machine().lower() in {"arm64", "aarch64"} else 16
+BYTE_DOT = _byte_dot()
+"""The instruction that multiplies and adds groups of four bytes, if there is one."""
+
+LANES = REGISTER_BYTES // 2
+"""Rows in a tile, or centers in a panel: two registers of float32."""
+
+STRIP = REGISTERS // 4
+"""Scalars broadcast against one tile at a time. Their accumulators fill half of the registers."""

@@ -1,0 +1,77 @@
+"""Puts near rows next to each other: a k-d tree grown on a sample gives each row a leaf, and leaves are sorted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.jit import Array, kernel
+from kmeansjit.kernels.selection import select
+from kmeansjit.kernels.table import Dense, scale_of
+
+ROUTE_ROWS = 512
+"""Rows that descend the tree level by level together, so that their loads overlap."""
+
+
+class Tree(NamedTuple):
+    """A complete binary tree of ``depth`` levels of splits. Node 1 is the root; node ``v`` leads to ``2v``, or to
+    ``2v + 1`` for rows whose ``features[v]`` is above ``thresholds[v]``."""
+
+    features: Array
+    thresholds: Array
+    depth: int
+
+
+@kernel
+def grow_level(
+    part: int, worker: int, sample: Array, order: Array, keys: Array, tree: Tree, level: int, parts: int
+) -> None:
+    """Split each node of a level at the median of its widest feature. ``order`` lists the sample node by node."""
+    width, size = 1 << level, len(sample) >> level
+    for node in range(width * part // parts, width * (part + 1) // parts):
+        start, feature, widest, top, bottom = node * size, 0, -1.0, 0.0, 0.0
+        for f in range(sample.shape[1]):
+            origin, total, squares, low, high, count = sample[order[start], f], 0.0, 0.0, np.inf, -np.inf, 0
+            for s in range(start, start + size, 1 + size // 64):
+                value = sample[order[s], f]
+                total, squares = total + (value - origin), squares + (value - origin) * (value - origin)
+                low, high, count = min(low, value), max(high, value), count + 1
+            if squares - total * total / count > widest:
+                feature, widest, bottom, top = f, squares - total * total / count, low, high
+        for s in range(start, start + size):
+            keys[s] = sample[order[s], feature]
+        select(keys, order, start, start + size, start + size // 2)
+        below = keys[start]
+        for s in range(start, start + size // 2):
+            below = max(below, keys[s])
+        threshold = (below + keys[start + size // 2]) / 2
+        tree.features[width + node] = feature
+        tree.thresholds[width + node] = threshold if threshold < top else (bottom + top) / 2
+
+
+@kernel
+def route_rows(part: int, worker: int, table: Dense, tree: Tree, nodes: Array) -> None:
+    """``nodes[i]`` becomes row ``i``'s leaf, counted from 0."""
+    start, stop = part * ROUTE_ROWS, min((part + 1) * ROUTE_ROWS, table.n)
+    for i in range(start, stop):
+        nodes[i] = 1
+    for _ in range(tree.depth):
+        for i in range(start, stop):
+            node = nodes[i]
+            value = simd.read(table.values, i * table.d + tree.features[node]) * scale_of(table, i)
+            nodes[i] = 2 * node + (value > tree.thresholds[node])
+    for i in range(start, stop):
+        nodes[i] -= 1 << tree.depth
+
+
+@kernel
+def sort_by_key(part: int, worker: int, keys: Array, starts: Array, order: Array) -> None:
+    """A stable counting sort. ``starts`` comes as zeros, two longer than there are keys; key ``v``'s rows end up
+    in ``order[starts[v] : starts[v + 1]]``."""
+    for i in range(len(keys)):
+        starts[keys[i] + 2] += 1
+    for key in range(2, len(starts)):
+        starts[key] += starts[key - 1]
+    for i in range(len(keys)):
+        order[starts[keys[i] + 1]] = i
+        starts[keys[i] + 1] += 1

@@ -1,0 +1,162 @@
+"""The reference cost of a row to a center, which defines every label, and the kernels that use nothing else.
+
+Squared Euclidean distance is summed in float64 without fused operations: feature ``f`` goes to partial sum
+``f % CHUNK``, and the partial sums are added in order. A plugin's terms are folded in feature order, in the
+centers' dtype. Each cost has a form for one row and a form for a tile, which give the same bits.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import CHUNK, Centers, Dense, Sparse, Table, load_chunk, row_chunk, scale_of
+
+TERM_STRIP = STRIP // 2
+"""Centers scored at a time by a plugin's term, which needs more spare registers than a dot product."""
+
+
+class Cost(NamedTuple):
+    """``of_row(table, i, centers, j)``, and ``of_tile(tiles, t, centers, picks, p)``.
+
+    The second scores tile ``t`` of (tiles, d, LANES) against ``picks[p:]``, as many as its result has layers.
+    """
+
+    of_row: Op
+    of_tile: Op
+
+
+@helper
+def _squared_row(table: Dense, i: int, centers: Centers, j: int) -> float:
+    d = table.d
+    if d <= 4:
+        total = 0.0
+        for f in range(d):
+            gap = simd.read(table.values, i * d + f) * scale_of(table, i) - centers.values[j, f]
+            total += gap * gap
+        return total
+    sums = simd.full(CHUNK, 0.0)
+    for f in range(0, d, CHUNK):
+        gaps = row_chunk(table, i, f) - load_chunk(centers.values, j * d + f, d - f)
+        sums = sums + gaps * gaps
+    return simd.sum_in_order(sums)
+
+
+@helper
+def _squared_gaps(tiles: Array, t: int, centers: Centers, j: int, f: int) -> Lanes:
+    gaps = simd.convert(simd.load(tiles, (t * tiles.shape[1] + f) * LANES, LANES), np.float64) - centers.values[j, f]
+    return gaps * gaps
+
+
+@helper
+def _squared_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
+    d, j, total = tiles.shape[1], picks[p], simd.full(LANES, 0.0)
+    if d <= CHUNK:
+        for f in range(d):
+            total = total + _squared_gaps(tiles, t, centers, j, f)
+        return total
+    for first in range(CHUNK):
+        partial = simd.full(LANES, 0.0)
+        for f in range(first, d, CHUNK):
+            partial = partial + _squared_gaps(tiles, t, centers, j, f)
+        total = total + partial
+    return total
+
+
+SQUARED = Cost(_squared_row, _squared_tile)
+
+
+@helper
+def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
+    """Stored features directly; the rest from the center's norm, unless that subtraction eats the digits."""
+    scale, stored, covered = scale_of(table, i), 0.0, 0.0
+    if scale == 0:
+        return 2.0  # a row with no direction is at right angles to every center
+    start, stop = table.starts[i], table.starts[i + 1]
+    for s in range(start, stop):
+        center = centers.values[j, table.indices[s]]
+        gap = simd.read(table.values, s) * scale - center
+        stored += gap * gap
+        covered += center * center
+    rest = centers.norms[j] - covered
+    if stored + rest < centers.norms[j] * 2.0**-10:
+        rest, s = 0.0, np.intp(start)
+        for f in range(table.d):
+            if s < stop and table.indices[s] == f:
+                s += 1
+            else:
+                rest += centers.values[j, f] * centers.values[j, f]
+    return stored + rest
+
+
+def term_step(term: Op, fold: str, takes_params: bool) -> Op:
+    """``step(total, x, c, params, f)``: folds one feature's term into ``total``, lane by lane."""
+
+    def plain(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return term(x, c)
+
+    def with_params(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return term(x, c, params[f])
+
+    evaluate = helper(with_params if takes_params else plain)
+
+    def add(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return total + evaluate(x, c, params, f)
+
+    def keep_larger(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        value = evaluate(x, c, params, f)
+        return simd.maximum(value, total) + simd.minimum(0, value)  # the second part carries a NaN through
+
+    folds: dict[str, Callable[..., Any]] = {"sum": add, "max": keep_larger}
+    return helper(folds[fold])
+
+
+def term_cost(step: Op) -> Cost:
+    def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
+        total = simd.convert(simd.full(1, 0.0), centers.values)
+        for f in range(table.d):
+            x = simd.convert(simd.full(1, simd.read(table.values, i * table.d + f)), total)
+            total = step(total, x, simd.load(centers.values, j * table.d + f, 1), centers.params, f)
+        return simd.sum_lanes(simd.convert(total, np.float64))
+
+    def of_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
+        d = tiles.shape[1]
+        starts = simd.offsets_of(picks, p, d, TERM_STRIP)
+        total = simd.full_like(simd.broadcast(centers.values, starts, LANES), 0)
+        for f in range(d):
+            x = simd.convert(simd.load(tiles, (t * d + f) * LANES, LANES), total)
+            total = step(total, x, simd.broadcast(centers.values, simd.shifted(starts, f), LANES), centers.params, f)
+        return total
+
+    return Cost(helper(of_row), helper(of_tile))
+
+
+@helper
+def nearest_center(cost: Op, table: Table, i: int, centers: Centers) -> int:
+    """The first center of least cost; -1 if none is finite, or one is NaN."""
+    label, least = -1, np.inf
+    for j in range(len(centers.values)):
+        value = cost(table, i, centers, j)
+        if value != value:
+            return -1
+        if value < least:
+            label, least = j, value
+    return label
+
+
+@kernel
+def label_rows(cost: Op, part: int, worker: int, table: Table, centers: Centers, part_rows: int, labels: Array) -> None:
+    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
+        labels[i] = nearest_center(cost, table, i, centers)
+
+
+@kernel
+def cost_rows(
+    cost: Op, part: int, worker: int, table: Table, centers: Centers, labels: Array, part_rows: int, out: Array
+) -> None:
+    """``out[i]`` becomes the cost of row ``i`` to center ``labels[i]``."""
+    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
+        out[i] = cost(table, i, centers, labels[i])

@@ -1,0 +1,170 @@
+"""Tiles: ``LANES`` rows turned on their side, so that one vector holds one feature of each, and scans over them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.kernels import simd
+from kmeansjit.kernels.codes import FACTS, FAR_ROW, SQUARE, TINY, UNIT, Codes, Frame
+from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.reference import SQUARED, nearest_center
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers, Dense, scale_of
+
+_SIDE = 8
+"""Rows and features transposed at a time."""
+
+_squared_row = SQUARED.of_row
+
+
+class Tiling(NamedTuple):
+    """``tiles`` is (tiles, d, LANES), in ``frame``; a part of a job is ``part_tiles`` of them.
+
+    If ``fresh``, each part is packed before use. If not ``kept``, ``tiles`` holds only one part for each worker.
+    """
+
+    tiles: Array
+    frame: Frame
+    part_tiles: int
+    fresh: bool
+    kept: bool
+
+
+@helper
+def pack_tile(table: Dense, first: int, frame: Frame, tiles: Array, t: int) -> None:
+    """Tile ``t`` takes the rows from ``first`` on. Lanes past the table's end repeat its last row."""
+    d = tiles.shape[1]
+    if (first + LANES - 1) * table.d + d + _SIDE > table.n * table.d:  # vector loads would pass the end
+        for lane in range(LANES):
+            i = min(first + lane, table.n - 1)
+            for f in range(d):
+                value = simd.read(table.values, i * table.d + f) * scale_of(table, i)
+                simd.write(tiles, (t * d + f) * LANES + lane, (value - frame.shift[f]) * frame.scale)
+        return
+    for start in range(0, d, _SIDE):
+        for lane in range(0, LANES, _SIDE):
+            rows = simd.load(table.values, simd.spaced((first + lane) * table.d + start, table.d, _SIDE), _SIDE)
+            columns = simd.transpose(rows)
+            scales = simd.load(table.scales, first + lane, _SIDE) if len(table.scales) else simd.full(_SIDE, 1.0)
+            for offset in range(_SIDE):
+                f = start + offset
+                if f < d:
+                    column = simd.convert(simd.layer(columns, offset), np.float64) * scales
+                    simd.store(tiles, (t * d + f) * LANES + lane, (column - frame.shift[f]) * frame.scale)
+
+
+@helper
+def _tile_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
+    """Where a tile is stored, packing it first if need be."""
+    t = tile if tiling.kept else worker
+    if tiling.fresh:
+        pack_tile(table, tile * LANES, tiling.frame, tiling.tiles, t)
+    return t
+
+
+@helper
+def _tiles_of(table: Dense, tiling: Tiling, part: int) -> tuple[int, int]:
+    return part * tiling.part_tiles, min((part + 1) * tiling.part_tiles, (table.n + LANES - 1) // LANES)
+
+
+@kernel
+def pack_tiles(part: int, worker: int, table: Dense, tiling: Tiling) -> None:
+    start, stop = _tiles_of(table, tiling, part)
+    for tile in range(start, stop):
+        _tile_at(table, tiling, worker, tile)
+
+
+@helper
+def nearest_in_tile(
+    cost: Op, tiles: Array, t: int, centers: Centers, picks: Array, count: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Each lane's first nearest of ``picks[:count]``, its cost, and the next lowest cost.
+
+    The label is -1 where no cost is finite or one is NaN. ``picks`` has ``STRIP`` valid entries to spare.
+    """
+    least = simd.convert(simd.full(LANES, np.inf), centers.values)
+    second, total, labels = least, simd.full_like(least, 0), simd.full(LANES, np.int32(-1))
+    p = 0
+    while p < count:
+        costs = cost(tiles, t, centers, picks, p)
+        for layer in range(simd.depth_of(costs)):
+            if p < count:
+                one = simd.layer(costs, layer)
+                labels = simd.where(one < least, picks[p], labels)
+                second = simd.minimum(simd.maximum(one, least), second)
+                least, total = simd.minimum(one, least), total + one
+                p += 1
+    return simd.where(total != total, -1, labels), least, second
+
+
+@kernel
+def label_tiles(
+    cost: Op,
+    part: int,
+    worker: int,
+    table: Dense,
+    tiling: Tiling,
+    centers: Centers,
+    picks: Array,
+    labels: Array,
+    costs: Array,
+) -> None:
+    """Labels by the reference cost. ``costs`` is (2, n) for the lowest and the next lowest, or is empty."""
+    start, stop = _tiles_of(table, tiling, part)
+    for tile in range(start, stop):
+        t, first = _tile_at(table, tiling, worker, tile), tile * LANES
+        nearest, least, second = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
+        count = min(table.n - first, LANES)
+        simd.store_first(labels, first, count, nearest)
+        if costs.size:
+            simd.store_first(costs, first, count, least)
+            simd.store_first(costs, table.n + first, count, second)
+
+
+@helper
+def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
+    """Labels by ``|z|^2 / 2 - y.z`` in float32, and a bit for each lane whose label is beyond doubt.
+
+    With ``g = (d + 6) * UNIT``, a score is within ``g * (2.5 |y|^2 + 1.5 D^2)`` of the truth, where
+    ``D^2 = 2 * score + |y|^2`` is the squared distance. The test below is that bound, taken for both scores.
+    """
+    d, stride = tiles.shape[1], codes.words.shape[1]
+    best = simd.full(LANES, np.float32(-np.inf))
+    second, labels, square = best, simd.full(LANES, np.int32(0)), simd.full_like(best, 0)
+    for f in range(d):
+        y = simd.load(tiles, (t * d + f) * LANES, LANES)
+        square = simd.fma(y, y, square)
+    for j in range(0, len(codes.words), STRIP):  # scores are negated here, so the greatest wins
+        scores = simd.broadcast(codes.facts, simd.spaced(j * FACTS + SQUARE, FACTS, STRIP), LANES) * -0.5
+        for f in range(d):
+            z = simd.broadcast(codes.words, simd.spaced(j * stride + f, stride, STRIP), LANES)
+            scores = simd.fma(simd.load(tiles, (t * d + f) * LANES, LANES), z, scores)
+        for layer in range(STRIP):
+            score = simd.layer(scores, layer)
+            labels = simd.where(best < score, j + layer, labels)
+            second = simd.maximum(simd.minimum(score, best), second)
+            best = simd.maximum(score, best)
+    error = (d + 6) * UNIT
+    clear = simd.bits(simd.fma(square, 9 * error, TINY) < best - second * (1 - 6 * error))
+    return labels, clear & simd.bits(square < FAR_ROW) & simd.bits(-FAR_ROW < best)
+
+
+@kernel
+def screen_tiles(
+    part: int, worker: int, table: Dense, tiling: Tiling, centers: Centers, codes: Codes, labels: Array, settled: Array
+) -> None:
+    """Euclidean labels from float32 tiles. Doubtful rows take the reference; ``settled[part]`` counts them."""
+    start, stop = _tiles_of(table, tiling, part)
+    n_settled = 0
+    for tile in range(start, stop):
+        first = tile * LANES
+        nearest, clear = _screen_tile(tiling.tiles, _tile_at(table, tiling, worker, tile), codes)
+        count = min(table.n - first, LANES)
+        simd.store_first(labels, first, count, nearest)
+        doubtful = ~clear & ((1 << count) - 1)
+        while doubtful:
+            i = first + simd.lowest_bit(doubtful)
+            labels[i] = nearest_center(_squared_row, table, i, centers)
+            doubtful &= doubtful - 1
+            n_settled += 1
+    settled[part] = n_settled

@@ -1,0 +1,138 @@
+"""Checks users' options, and turns names and ``"auto"`` into the objects that the driver runs."""
+
+import dataclasses
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.backends.inputs import as_matrix, is_sparse, numbers
+from kmeansjit.builtin.centers import CENTER_RULES
+from kmeansjit.builtin.stopping import TimeLimit
+from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
+from kmeansjit.engines.choice import ALGORITHMS
+from kmeansjit.registry import lookup, manager
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if type(value) is not int and (not isinstance(value, Integral) or isinstance(value, bool)):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def non_negative(name: str, value: Any) -> float:
+    if not isinstance(value, float | Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, not {value}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, known: Any) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise ValueError(f"unknown {name} {value!r}; the known ones are {', '.join(known)}")
+    return value
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def thread_count(n_threads: Any) -> int | None:
+    return None if n_threads is None else whole_number("n_threads", n_threads)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """As in scikit-learn, None draws from NumPy's global state, so that ``np.random.seed`` governs it."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        random_state = (random_state or np.random).randint(2**31 - 1)
+    return np.random.default_rng(whole_number("random_state", random_state, 0))
+
+
+def metric_of(metric: Any) -> Metric:
+    """With its center rule resolved."""
+    metric = lookup("metric", metric) if isinstance(metric, str) else metric
+    if not isinstance(metric, Metric):
+        raise TypeError(f"metric must be a name or a Metric(term=..., center=...), not {metric!r}")
+    if isinstance(metric.center, CenterRule):
+        return metric
+    return dataclasses.replace(metric, center=CENTER_RULES[one_of("center", metric.center, CENTER_RULES)])
+
+
+def rows_of(X: Any, sample_weight: Any, metric: Any, algorithm: Any, n_clusters: Any) -> Rows:
+    whole_number("n_clusters", n_clusters)
+    request = Request(X, sample_weight, metric_of(metric), one_of("algorithm", algorithm, ALGORITHMS))
+    rows: Rows = manager().hook.kmeansjit_backend(request=request)
+    rule = rows.metric.center
+    if isinstance(rule, CenterRule) and rule.needs_whole_clusters and not rows.one_block:
+        raise ValueError(f"{type(rule).__name__} centers need all rows in one block, unlike {type(rows).__name__}'s")
+    if n_clusters > rows.n_rows and n_clusters > (n := np.shape(X)[0] if rows.one_block else rows.n_rows):
+        raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}: X has too few rows")
+    return rows
+
+
+def given_centers(init: Any, rows: Rows, n_clusters: int) -> Floats:
+    """Centers from a user, checked and encoded."""
+    centers = numbers(init.toarray() if is_sparse(init) else init, "init").astype(np.float64)
+    if centers.shape != (n_clusters, rows.n_features):
+        raise ValueError(
+            f"init has shape {centers.shape}, not (n_clusters, n_features) = {n_clusters, rows.n_features}"
+        )
+    if not (finite := np.isfinite(centers).all(axis=1)).all():
+        raise ValueError(f"init has NaN or infinity in row {finite.argmin()}")
+    if rows.metric.unit_rows:
+        if not (peaks := np.abs(centers).max(axis=1, keepdims=True)).all():
+            raise ValueError(f"row {peaks.argmin()} of init is all zeros, so it has no direction for cosine")
+        centers /= peaks
+        centers /= np.linalg.norm(centers, axis=1, keepdims=True)
+    return centers
+
+
+def is_array(init: Any) -> bool:
+    return not isinstance(init, str) and not callable(init)
+
+
+def seeder_of(init: Any, X: Any) -> Seeder:
+    """A bare function is called as scikit-learn calls it: ``init(X, n_clusters, random_state=...)``."""
+    if isinstance(init, str):
+        return Seeder(lookup("init", init))
+    if isinstance(init, Seeder):
+        return init
+    if is_array(init):
+        return Seeder(lambda rows, n_clusters, _: given_centers(init, rows, n_clusters))
+
+    def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+        state = np.random.RandomState(rng.integers(2**31 - 1))
+        return given_centers(init(as_matrix(X).astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
+
+    return Seeder(seed)
+
+
+def rules_of(stop: Any, tol: float) -> tuple[dict[str, StoppingRule], float]:
+    """The rules by name, and the time limit. A time limit alone keeps the default rules."""
+    listed = list(stop) if isinstance(stop, list | tuple) else [stop]
+    seconds = min([rule.seconds for rule in listed if isinstance(rule, TimeLimit)], default=math.inf)
+    rules: dict[str, StoppingRule] = {}
+    for rule in [rule for rule in listed if not isinstance(rule, TimeLimit)] or ["auto"]:
+        if is_auto(rule):
+            rules |= {name: lookup("stop", name) for name in (("labels", "shift") if tol else ("labels",))}
+        elif isinstance(rule, str):
+            rules |= {} if rule == "max_iter" else {rule: lookup("stop", rule)}
+        elif callable(rule):
+            name = getattr(rule, "__name__", type(rule).__name__)
+            rules[name if name not in rules else f"{name} {len(rules)}"] = rule
+        else:
+            raise TypeError(f"stop takes names, functions of a Progress and TimeLimit objects, not {rule!r}")
+    return rules, seconds
+
+
+def refiner_of(refine: Any) -> Refiner | None:
+    if refine is not None and not isinstance(refine, str) and not callable(refine):
+        raise TypeError(f"refine must be a name, a refiner or None, not {refine!r}")
+    refiner: Refiner | None = lookup("refine", refine) if isinstance(refine, str) else refine
+    return refiner

@@ -7,13 +7,27 @@ from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
 from kmeansjit.builtin.plugin import hookimpl
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.registry import register, unregister
 from kmeansjit.result import Result
 
 if TYPE_CHECKING:
-    from kmeansjit.estimators import KMeans
+    from kmeansjit.estimators import KMeans, k_means
 
 __version__ = "0.1.0"
-__all__ = ["KMeans"]
+__all__ = [
+    "FewDistinctRowsWarning",
+    "KMeans",
+    "Metric",
+    "Result",
+    "Seeder",
+    "TimeLimit",
+    "hookimpl",
+    "k_means",
+    "kmeans",
+    "kmeans_plusplus",
+    "register",
+    "unregister",
+]
 
 
 def __getattr__(name: str) -> Any:

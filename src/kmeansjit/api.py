@@ -56,6 +56,26 @@ def kmeans(
     keep_costs: bool = False,
     keep_centers: bool = False,
 ) -> Result:
+    """Cluster the rows of ``X``: an array, a list of rows, a DataFrame or a SciPy sparse matrix.
+
+    Args:
+        sample_weight: one non-negative weight for each row. A row of weight 0 only gets a label.
+        metric: a name or a ``Metric``.
+        init: a seeder's name, a ``Seeder``, a function as scikit-learn takes it, or an array of centers.
+        stop: a rule's name, a function of a ``Progress``, a ``TimeLimit``, or a list of them.
+        refine: a refiner's name, a refiner, or None for plain Lloyd.
+        effort: ``"draft"``, ``"standard"`` or ``"thorough"``; fills in whatever is left on ``"auto"``.
+        n_init: how many times to start afresh. The best run is kept.
+        max_iter: the most iterations in one run.
+        tol: stop when the centers' summed movement is at most this share of a row's mean cost.
+        random_state: an integer, a NumPy generator, or None for NumPy's global state.
+        algorithm: the engine. It changes speed only.
+        n_threads: the most threads for this call, and for the result's methods.
+        verbose: show progress.
+        copy_x: has no effect, because ``X`` is never modified.
+        keep_costs: keep each row's cost in ``result.costs``.
+        keep_centers: keep each iteration's centers in ``result.history``.
+    """
     given = Options(
         n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, random_state, algorithm, n_threads,
         verbose, keep_costs, keep_centers,

@@ -26,7 +26,7 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 def non_negative(name: str, value: Any) -> float:
     if not isinstance(value, float | Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 <= value < math.inf:
+    if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be finite and at least 0, not {value}")
     return float(value)
 

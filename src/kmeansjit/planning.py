@@ -1,10 +1,8 @@
 """Turns a fit's options into a plan for the driver. This is where every ``"auto"`` gets its meaning."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kmeansjit import options
-from kmeansjit.builtin import stopping
 from kmeansjit.contracts import Progress, Rows
 from kmeansjit.driver import Plan, Schedule
 
@@ -41,14 +39,12 @@ def schedule_of(given: Options, started: float) -> Schedule:
 
 
 def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
+    options.one_of("effort", given.effort, ("draft", "standard", "thorough"))
     init = given.init
-    return Plan(
-        given.n_clusters,
-        options.seeder_of("k-means++" if options.is_auto(init) else init, X),
-        schedule,
-        schedule,
-        None,
-        1 if given.n_init == "auto" else given.n_init,
-        None,
-        options.is_array(init),
-    )
+    if options.is_auto(init):
+        init = "k-means++" if rows.offers("coverage") else "random"
+    refiner = None if options.is_auto(given.refine) else options.refiner_of(given.refine)
+    restarts = 10 if isinstance(init, str) and init == "random" and refiner is None else 1
+    n_init = restarts if options.is_auto(given.n_init) else options.whole_number("n_init", given.n_init)
+    seeder = options.seeder_of(init, X)
+    return Plan(given.n_clusters, seeder, schedule, schedule, refiner, n_init, None, options.is_array(init))

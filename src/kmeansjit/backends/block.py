@@ -1,6 +1,7 @@
 """One table under assignment: its engine, its labels and its running sums."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit.contracts import Floats, Indices, Metric, Step
 from kmeansjit.engines.arranging import grouped_by
@@ -30,7 +31,7 @@ class AssignedBlock:
     """Implements ``contracts.Block``. Costs are the reference's, before the measure's ``cost_scale``."""
 
     engine: Engine
-    latest_means: Floats | None = None
+    latest_means: Floats = np.empty((0, 0))
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
 
@@ -65,14 +66,14 @@ class AssignedBlock:
                 self.report = tally(engine.table, engine.labels, self.costs(centers), len(centers))
                 inertia = float(self.report[COST].sum())
         else:
-            costs = self.costs(centers) if engine.costs is None and engine.labels.min() >= 0 else engine.costs
-            self._check(engine.labels >= 0 if engine.labels.min() < 0 else np.isfinite(costs))
+            self._check(engine.labels >= 0)
+            self._check(np.isfinite(costs := self.costs(centers) if engine.costs is None else engine.costs))
             self.report = tally(engine.table, engine.labels, costs, len(centers))
             changed = not np.array_equal(engine.labels, self._earlier)
             self._earlier, inertia = engine.labels.copy(), float(self.report[COST].sum())
         return Step(inertia, changed, self.report[WEIGHT], self.report[COST])
 
-    def _check(self, fine: Indices) -> None:
+    def _check(self, fine: NDArray[np.bool]) -> None:
         if not fine.all():
             self.centers = self.centers[:0]
             raise no_finite_cost(self._metric, int(self.engine.layout.restore(fine.astype(np.int32)).argmin()))

@@ -48,6 +48,7 @@ class MemoryRows(Rows):
             if not len(self.input_rows):
                 raise ValueError("every row of X is all zeros, so none has a direction for cosine")
             table = subset(table, self.input_rows)
+            table = table._replace(weights=NOTHING) if (table.weights == 1).all() else table
         self.table, self.metric, self.dtype = table, metric, measure.output_dtype
         self.n_rows, self.n_features = table.n, table.d
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
@@ -112,7 +113,7 @@ class MemoryRows(Rows):
         if self._measure.sparse or len(self.table.scales):
             costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
         found: dict[bytes, int] = {}
-        while len(found) < count and (top := costs.max()) > 0:
+        while len(found) < count and costs.max() > 0:
             floor = np.partition(costs, -min(4 * count, len(costs)))[-min(4 * count, len(costs))]
             places = np.flatnonzero(costs >= floor if floor > 0 else costs > 0)
             sources = places if engine.layout.sources is None else engine.layout.sources[places]
@@ -146,7 +147,6 @@ class MemoryRows(Rows):
         return measure.costs(self._input, measure.centers(centers), self.labels(centers)) * measure.cost_scale
 
     def bounding_box(self) -> tuple[Floats, Floats]:
-        low, high, step = np.inf, -np.inf, 1 + 2**18 // self.n_features
         if isinstance(table := self.table, Sparse):
             values = table.values * (np.repeat(table.scales, np.diff(table.starts)) if len(table.scales) else 1.0)
             low = np.where(np.bincount(table.indices, minlength=table.d) < table.n, 0, np.inf)
@@ -154,10 +154,11 @@ class MemoryRows(Rows):
             np.minimum.at(low, table.indices, values)
             np.maximum.at(high, table.indices, values)
             return low, high
+        low, high, step = np.full(table.d, np.inf), np.full(table.d, -np.inf), 1 + 2**18 // table.d
         for start in range(0, self.n_rows, step):
             rows = take(table, np.arange(start, min(start + step, self.n_rows)))
             low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
-        return np.asarray(low), np.asarray(high)
+        return low, high
 
     def coverage(self) -> Coverage:
         return coverage_of(self._block.chooser)

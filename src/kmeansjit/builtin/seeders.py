@@ -23,7 +23,7 @@ def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_tr
         coverage.add(best)
         if not len(candidates := coverage.draw(n_trials, rng)):
             break
-        best = candidates[coverage.gains(candidates).argmax(keepdims=True)] if n_trials > 1 else candidates
+        best = candidates[coverage.gains(candidates).argmax(), None] if n_trials > 1 else candidates
         chosen.append(int(best[0]))
     return _padded(chosen, n_clusters)
 

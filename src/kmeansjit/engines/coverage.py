@@ -102,7 +102,8 @@ class PooledCoverage(_Ledgered):
         self._floors = aligned((_POOL // LANES, table.n, LANES), np.float32)
         self._hopes = np.empty((_POOL // LANES, table.n), np.uint32)
         self._pool: list[int] = []
-        self._waiting, self._drawn_at = np.empty(0, np.intp), np.empty(0)
+        self._waiting: Indices = np.empty(0, np.intp)
+        self._drawn_at = np.empty(0)
         self._raw, self._rows = self._set.raw_scores(self._n_workers), np.empty((self._n_workers, NODE_ROWS), np.intp)
 
     def _score(self, indices: Indices) -> None:

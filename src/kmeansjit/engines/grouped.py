@@ -75,7 +75,7 @@ class BoundedEngine(Engine):
 
     def _load(self, centers: Centers) -> None:
         if self._last is None:
-            members = np.arange(self.k)
+            members: Indices = np.arange(self.k)
             if self.layout.kept and not self.measure.sparse:
                 members = _near_ones_together(centers.values.astype(float, copy=False), members)
             self._bounds.group_of[members] = np.arange(self.k) // (LANES * self._bounds.group_panels)

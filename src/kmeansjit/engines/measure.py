@@ -20,7 +20,7 @@ def _root(cost: float) -> float:
     return math.sqrt(cost)
 
 
-def _half(cost: float) -> float:
+def _half(cost: Any) -> Any:
     return cost / np.float32(2)
 
 
@@ -51,6 +51,7 @@ class Measure:
         self.prefetch = prefetch_sparse if self.sparse else prefetch_dense
         self.cost_scale = 0.5 if metric.unit_rows else 1.0
         self.params: Any = NOTHING
+        self.dtype: np.dtype[Any]
         self.to_distance: Op | None
         if metric.term is None:
             self.dtype, self.cost, self.to_distance = np.dtype(np.float64), SQUARED, _own_formula(_root)

@@ -30,8 +30,8 @@ def table_of(X: Any, weights: Floats = NOTHING) -> Table:
 
 
 def row_width(table: Table) -> float:
-    """Stored values per row."""
-    return float(table.values.size) / table.n
+    """Stored values per row, counted as at least 1."""
+    return max(float(table.values.size) / table.n, 1.0)
 
 
 def exact_dtype(table: Table) -> type[np.floating[Any]]:

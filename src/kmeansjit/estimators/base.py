@@ -39,7 +39,7 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
 
     def _note_features(self, X: Any, n_features: int) -> None:
         if type(X) is np.ndarray:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = n_features

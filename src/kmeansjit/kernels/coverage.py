@@ -165,7 +165,7 @@ def score_pool(
         strip = Strip(first + at, first + at, everyone, 0, min(STRIP, size - at))
         for p in range(len(panels.words)):
             score(table, codes, strip, panels, p, raw[worker])
-            for t in range(strip.count):
+            for t in range(strip.size):
                 i = strip.first + t
                 low = floor(simd.load(raw[worker], t * LANES, LANES), codes, i, panels, p)
                 simd.store(floors, (p * floors.shape[1] + i) * LANES, low)

@@ -24,7 +24,7 @@ squared_dense_scores = term_scorer(_add_squared_gap).score
 @helper
 def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> None:
     """From float64 dot products and the squared norms in ``panels.params``; 0 where that loses digits."""
-    for t in range(strip.count):
+    for t in range(strip.size):
         i = strip.first + strip.picks[strip.at + t]
         scale, square, dots = scale_of(table, i), 0.0, simd.full(LANES, 0.0)
         for s in range(table.starts[i], table.starts[i + 1]):
@@ -66,10 +66,10 @@ def measure_blocks(
         for at in range(0, size, STRIP):
             strip = Strip(first + at, base + at, everyone, 0, min(STRIP, size - at))
             score(table, codes, strip, panels, p, mine)
-            for t in range(strip.count):
+            for t in range(strip.size):
                 i, costs = strip.first + t, simd.load(mine, t * LANES, LANES)
                 simd.store_first(out, i * k + p * LANES, width, to_distance(costs))
-                doubtful = ~(simd.bits(TINY < costs) & simd.bits(costs < LARGEST_FLOOR)) & ((1 << width) - 1)
+                doubtful = ~(simd.bits(costs > TINY) & simd.bits(costs < LARGEST_FLOOR)) & ((1 << width) - 1)
                 while doubtful:
                     j = p * LANES + simd.lowest_bit(doubtful)
                     out[i, j] = to_distance(cost(table, i, centers, j))

@@ -37,7 +37,8 @@ def fold_rows(part: int, worker: int, table: Dense, folds: Folds, slots: Array) 
         mixed = np.uint64(0)
         for f in range(d):
             mixed = (mixed ^ mixed >> np.uint64(29) ^ simd.raw_bits(simd.read(table.values, i * d + f))) * _MULTIPLIER
-        slot, place = np.intp((mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER >> np.uint64(33)), -1
+        slot = np.int64((mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER >> np.uint64(33))
+        place = -1
         for probe in range(_MOST_PROBES):
             at = (slot + probe) & (len(mine) - 1)
             if mine[at] < 0:

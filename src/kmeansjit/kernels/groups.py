@@ -135,7 +135,7 @@ def _count_rivals(table: Table, block: _Block, panels: Panels, n_logged: int) ->
     for entry in range(n_logged):
         r, p = block.log[entry, 0], block.log[entry, 1]
         mask = simd.bits(simd.load(block.log_floors, entry * LANES, LANES) <= block.ceiling[r])
-        mask &= simd.bits(-1 < simd.load(panels.members, p * LANES, LANES))
+        mask &= simd.bits(simd.load(panels.members, p * LANES, LANES) > -1)
         block.log[entry, 2] = mask
         block.rivals[r] += simd.count_bits(mask)
         block.winner[r] = p * LANES + simd.lowest_bit(mask) if mask else block.winner[r]
@@ -220,7 +220,7 @@ def assign_blocks(
                 for at in range(0, count, STRIP):
                     strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
                     score(table, codes, strip, panels, p, raw)
-                    for t in range(strip.count):
+                    for t in range(strip.size):
                         r = block.picks[at + t]
                         floors = floor(simd.load(raw, t * LANES, LANES), codes, base + r, panels, p)
                         least = simd.least_lane(floors)

@@ -83,7 +83,7 @@ def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
         covered += center * center
     rest = centers.norms[j] - covered
     if stored + rest < centers.norms[j] * 2.0**-10:
-        rest, s = 0.0, np.intp(start)
+        rest, s = 0.0, start + 0
         for f in range(table.d):
             if s < stop and table.indices[s] == f:
                 s += 1

@@ -44,16 +44,16 @@ class Panels(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """Rows ``first + picks[at : at + count]`` of a table, whose codes are at ``base + picks[...]``.
+    """Rows ``first + picks[at : at + size]`` of a table, whose codes are at ``base + picks[...]``.
 
-    ``count`` is at most ``STRIP``, and that many picks are valid.
+    ``size`` is at most ``STRIP``, and that many picks are valid.
     """
 
     first: int
     base: int
     picks: Array
     at: int
-    count: int
+    size: int
 
 
 class Scorer(NamedTuple):
@@ -91,7 +91,7 @@ def _add_float_products(total: Lanes, centers: Lanes, rows: Lanes) -> Lanes:
 
 @helper
 def _sparse_dots(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> None:
-    for t in range(strip.count):
+    for t in range(strip.size):
         i = strip.first + strip.picks[strip.at + t]
         scale, dots = scale_of(table, i) * panels.frame.scale, simd.full(LANES, np.float32(0))
         for s in range(table.starts[i], table.starts[i + 1]):

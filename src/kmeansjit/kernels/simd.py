@@ -1,4 +1,4 @@
-"""The SIMD vocabulary that kernels are written in. Vectors also take ``+ - * < <= == !=``."""
+"""The SIMD vocabulary that kernels are written in. Vectors also take ``+ - * /`` and comparisons."""
 
 from kmeansjit.kernels.intrinsics.arithmetic import (
     bits,

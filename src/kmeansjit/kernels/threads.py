@@ -32,7 +32,7 @@ def team_address() -> int:
     _team._cache = DigestCache("team")
     signature = (types.intp,) * 3
     _team.compile(signature)
-    return int(CompileResultWAP(_team.overloads[signature]).address)
+    return int(CompileResultWAP(_team.overloads[signature]).__wrapper_address__())
 
 
 def _retire_team_in_child() -> None:

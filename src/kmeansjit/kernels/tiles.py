@@ -146,7 +146,7 @@ def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
             best = simd.maximum(score, best)
     error = (d + 6) * UNIT
     clear = simd.bits(simd.fma(square, 9 * error, TINY) < best - second * (1 - 6 * error))
-    return labels, clear & simd.bits(square < FAR_ROW) & simd.bits(-FAR_ROW < best)
+    return labels, clear & simd.bits(square < FAR_ROW) & simd.bits(best > -FAR_ROW)
 
 
 @kernel

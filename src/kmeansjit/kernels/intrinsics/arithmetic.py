@@ -76,7 +76,7 @@ def _overload(python_operator: Any, define: Callable[..., Definition]) -> None:
 for _name in "add", "sub", "mul":
     _overload(getattr(operator, _name), layerwise(_arithmetic(_name)))
 _overload(operator.truediv, layerwise(_arithmetic("div")))
-for _name, _symbol in ("lt", "<"), ("le", "<="), ("eq", "=="), ("ne", "!="):
+for _name, _symbol in ("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "=="), ("ne", "!="):
     _overload(getattr(operator, _name), layerwise(_comparison(_symbol), types.boolean))
 
 

@@ -1,0 +1,94 @@
+"""Every engine, forced, against the oracle. ``test_targets`` runs this file again for other CPUs."""
+
+import naive
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import ENGINES, blobs, problems
+
+from kmeansjit import kmeans, kmeans_plusplus
+
+pytestmark = pytest.mark.filterwarnings("ignore:X has only")
+
+
+def fit(problem, X=None, max_iter=4, **options):
+    X = problem.X if X is None else X
+    return kmeans(X, problem.k, init=problem.start, sample_weight=problem.weights, max_iter=max_iter, tol=0, **options)
+
+
+def check_against(costs, result, weights, rtol=1e-9):
+    assert_array_equal(result.labels, costs.argmin(axis=1))
+    assert_array_equal(result.sizes, np.bincount(result.labels, minlength=costs.shape[1]))
+    least = costs.min(axis=1).astype(float)
+    assert result.inertia == pytest.approx(least.sum() if weights is None else least @ weights, rel=rtol, abs=0)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@given(problem=problems())
+def test_euclidean_labels_and_inertia_are_the_oracles(engine, problem):
+    result = fit(problem, algorithm=engine)
+    check_against(naive.squared(problem.X, result.centers), result, problem.weights)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@given(problem=problems(np.float64, kinds=("noise", "blobs", "one huge feature")))
+def test_iterations_are_lloyds(engine, problem):
+    if (expected := naive.lloyd(problem.X, problem.start, 4, problem.weights)) is not None:
+        assert_allclose(fit(problem, algorithm=engine).centers, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["direct", "bounded"])
+@given(problem=problems(np.float32))
+def test_manhattan_labels_and_inertia_are_the_oracles(engine, problem):
+    result = fit(problem, algorithm=engine, metric="manhattan")
+    check_against(naive.manhattan(problem.X, result.centers), result, problem.weights)
+
+
+@given(problem=problems(np.float64, kinds=("noise", "blobs", "heavy tails")))
+def test_sparse_rows_get_a_nearest_center(problem):
+    X = np.where(np.random.default_rng(0).random(problem.X.shape) < 0.4, problem.X, 0)
+    result = fit(problem, scipy.sparse.csr_array(X))
+    costs = naive.squared(X, result.centers)
+    own, scale = costs[np.arange(len(X)), result.labels], (X**2).sum(axis=1)
+    assert (own <= costs.min(axis=1) * (1 + 1e-11) + 1e-25 * scale).all()
+    weights = np.ones(len(X)) if problem.weights is None else problem.weights
+    assert result.inertia == pytest.approx(own @ weights, rel=1e-8, abs=1e-25 * scale.sum())
+    assert_array_equal(result.predict(scipy.sparse.csr_array(X)), result.labels)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(3, 5, 2), (70_001, 3, 37), (9_001, 20, 50), (3_001, 130, 70), (70_001, 40, 9), (2_001, 6, 900)]
+)
+def test_predict_and_transform_at_sizes_that_pick_each_engine(n, d, k):
+    X = blobs(n, d, 12, dtype=np.float32)
+    result = kmeans(X[: 4 * k], k, init=X[:k], max_iter=1)
+    X = X[::-1] + np.float32(0.25)
+    rows = np.r_[0 : min(n, 300), max(n - 300, 0) : n]
+    costs = naive.squared(X[rows], result.centers)
+    assert_array_equal(result.predict(X)[rows], costs.argmin(axis=1))
+    assert_allclose(result.transform(X[rows]), np.sqrt(costs), rtol=1e-5)
+
+
+def test_repeated_rows_fold_without_a_trace():
+    rng = np.random.default_rng(0)
+    X, weights = rng.integers(12, size=(150_000, 3)).astype(np.float32), rng.integers(1, 4, size=150_000)
+    start = np.unique(X[:20], axis=0)
+    folded, plain = (
+        kmeans(X, len(start), init=start, sample_weight=weights, max_iter=5, algorithm=engine)
+        for engine in ("boxed", "direct")
+    )
+    assert_array_equal(folded.labels, plain.labels)
+    assert_array_equal(folded.sizes, plain.sizes)
+    assert folded.inertia == pytest.approx(plain.inertia, rel=1e-12)
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 5), (40_000, 2), (4_000, 64)])
+def test_seeding_puts_one_center_in_each_far_group(n, d):
+    rng = np.random.default_rng(1)
+    groups = rng.integers(40, size=n)
+    X = (1e3 * rng.normal(size=(40, d))[groups] + 1e-2 * rng.normal(size=(n, d))).astype(np.float32)
+    centers, indices = kmeans_plusplus(X, 40, random_state=0)
+    assert_array_equal(centers, X[indices])
+    assert len(set(groups[indices])) == 40

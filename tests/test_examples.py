@@ -1,0 +1,22 @@
+"""The examples run, and write what they say they write."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(name, folder):
+    done = subprocess.run([sys.executable, EXAMPLES / name], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_palette_has_sixteen_colors(tmp_path):
+    run("palette.py", tmp_path)
+    with Image.open(tmp_path / "palette.png") as picture:
+        assert len(np.unique(np.asarray(picture).reshape(-1, 3), axis=0)) == 16

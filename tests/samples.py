@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-ENGINES = ["direct", "dense", "boxed", "bounded", "screened"]
+ENGINES = ["direct", "dense", "boxed", "bounded", "narrow", "grouped", "screened"]
 
 
 def column(*values, dtype=np.float64):

@@ -71,13 +71,14 @@ def test_predict_and_transform_at_sizes_that_pick_each_engine(n, d, k):
     assert_allclose(result.transform(X[rows]), np.sqrt(costs), rtol=1e-5)
 
 
-def test_repeated_rows_fold_without_a_trace():
+@pytest.mark.parametrize("folding", ["boxed", "narrow"])
+def test_repeated_rows_fold_without_a_trace(folding):
     rng = np.random.default_rng(0)
     X, weights = rng.integers(12, size=(150_000, 3)).astype(np.float32), rng.integers(1, 4, size=150_000)
     start = np.unique(X[:20], axis=0)
     folded, plain = (
         kmeans(X, len(start), init=start, sample_weight=weights, max_iter=5, algorithm=engine)
-        for engine in ("boxed", "direct")
+        for engine in (folding, "direct")
     )
     assert_array_equal(folded.labels, plain.labels)
     assert_array_equal(folded.sizes, plain.sizes)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from llvmlite import binding, ir
 
-from kmeansjit.kernels.intrinsics.bytes import emit_byte_dot
+from kmeansjit.kernels.intrinsics.dots import emit_byte_dot
 from kmeansjit.kernels.intrinsics.target import FEATURES
 
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+sse4.2"

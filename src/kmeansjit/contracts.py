@@ -177,6 +177,10 @@ class Rows(ABC):
     def sizes(self, centers: Floats) -> Indices:
         """How many input rows have each label."""
 
+    def expect(self, n_passes: int) -> None:
+        """A hint that at most so many assignments are coming, so that preparing for more would not pay."""
+        return
+
     def renumber(self, order: Indices) -> None:
         """A hint that the next centers will be the last ones in this order."""
         return

@@ -82,6 +82,7 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
     """Lloyd's algorithm from these centers."""
     history: list[Iteration] = []
     inertia = math.inf
+    rows.expect(schedule.max_iter + 1)
     while True:
         step = rows.assign(centers)
         previous, updated = centers, update_centers(rows, centers)

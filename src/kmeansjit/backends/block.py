@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.contracts import Floats, Indices, Metric, Step
-from kmeansjit.engines.arranging import grouped_by
 from kmeansjit.engines.choice import Chooser
 from kmeansjit.engines.engine import Engine
 from kmeansjit.engines.layout import gathered
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.moments import Moments, tally
+from kmeansjit.engines.ordering import grouped_by
 from kmeansjit.engines.tables import take
+from kmeansjit.engines.tiled import DirectEngine
 from kmeansjit.kernels.medians import cluster_medians
 from kmeansjit.kernels.moments import COST, COUNT, DOUBT, WEIGHT
 from kmeansjit.kernels.table import Table
@@ -46,9 +47,9 @@ class AssignedBlock:
         if k != len(self.centers):
             self.engine, self._age, self._moments = chooser.make(chooser.kind(k), k), 0, None
             self._earlier = self.engine.labels[:0]
-        elif self._age in _REVIEWS:
+        elif self._age in _REVIEWS and type(self.engine) is not DirectEngine:
             old = self.engine
-            kind = chooser.judge(type(old), k, old.cycles * old.table.n / chooser.plain.table.n)
+            kind = chooser.judge(old, self._age)
             if kind is not type(old):
                 self.engine, self._age = chooser.make(kind, k), 0
                 self._moments = self._moments if self.engine.layout is old.layout else None

@@ -29,7 +29,7 @@ def label_once(table: Table, measure: Measure, centers: Centers) -> Indices:
             trial = Chooser(part_of(table, _TRIAL_ROWS), measure, kept=False).plain
             trial.frame = chooser.plain.frame
             (tried := kind(trial, measure, k)).assign(centers)
-            kind = chooser.judge(kind, k, tried.cycles)
+            kind = chooser.judge(tried, 1)
     (engine := kind(chooser.plain, measure, k)).assign(centers)
     return engine.labels
 

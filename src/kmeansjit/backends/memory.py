@@ -8,11 +8,11 @@ from kmeansjit.backends.block import AssignedBlock, no_finite_cost
 from kmeansjit.backends.inputs import LARGEST_VALUE, as_table
 from kmeansjit.backends.labeling import label_once
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step
-from kmeansjit.engines.arranging import grouped_by
 from kmeansjit.engines.buffers import frozen
-from kmeansjit.engines.choice import check_algorithm
+from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
 from kmeansjit.engines.coverage import coverage_of
 from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.ordering import grouped_by
 from kmeansjit.engines.tables import NOTHING, dense, subset, take
 from kmeansjit.engines.utilities import utilities_of
 from kmeansjit.kernels.table import Sparse, Table
@@ -125,6 +125,9 @@ class MemoryRows(Rows):
         places = np.fromiter(found.values(), np.intp)
         return take(engine.table, places), -costs[places] * self._measure.cost_scale
 
+    def expect(self, n_passes: int) -> None:
+        self._block.chooser.horizon = min(n_passes, USUAL_PASSES)
+
     def renumber(self, order: Indices) -> None:
         self._step = None
         self._block.renumber(order)
@@ -196,4 +199,5 @@ class MemoryRows(Rows):
 
 
 def _equal(a: Floats, b: Floats) -> bool:
-    return a is b or (a[0, 0] == b[0, 0] and a.tobytes() == b.tobytes())
+    step = 1 + 2**14 // a.shape[1]  # most unequal arrays differ early
+    return a is b or all(a[at : at + step].tobytes() == b[at : at + step].tobytes() for at in range(0, len(a), step))

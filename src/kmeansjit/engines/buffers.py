@@ -9,15 +9,11 @@ from numpy.typing import DTypeLike, NDArray
 from kmeansjit.kernels.threads import PARALLEL_CYCLES, workers_for
 
 _CACHE_LINE = 64
-_SMALL_BYTES = 1 << 14
-"""Below this, aligning a buffer takes longer than its split loads do."""
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, zeroed: bool = False) -> NDArray[Any]:
     """An array that starts on a cache line."""
     allocate, size = np.zeros if zeroed else np.empty, math.prod(shape) * np.dtype(dtype).itemsize
-    if size < _SMALL_BYTES:
-        return allocate(shape, dtype)
     raw = allocate(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
 
@@ -46,7 +42,7 @@ class Cut(NamedTuple):
     part_size: int
 
 
-def cut(count: int, cycles_each: float) -> Cut:
+def cut(count: int, cycles_each: float, least: int = 1) -> Cut:
     """Parts for a job of independent items, each part about as much work as pays for a thread."""
-    size = max(1, int(PARALLEL_CYCLES / cycles_each))
+    size = max(least, int(PARALLEL_CYCLES / cycles_each))
     return Cut(ceil_div(count, size), workers_for(count * cycles_each), size)

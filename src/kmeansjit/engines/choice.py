@@ -1,104 +1,139 @@
 """Which engine labels a block: chosen by shape and metric, and changed if its counts show that it is losing."""
 
-import math
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from kmeansjit.engines import pricing
-from kmeansjit.engines.arranging import spatial_layout
+from kmeansjit.engines.arranging import folded_layout, spatial_layout
+from kmeansjit.engines.bounded import BoundedEngine, NarrowEngine
 from kmeansjit.engines.buffers import ceil_div
-from kmeansjit.engines.coding import MOST_BYTE_FEATURES
+from kmeansjit.engines.coding import MOST_CODED_FEATURES
 from kmeansjit.engines.engine import Engine
-from kmeansjit.engines.grouped import BoundedEngine, ScreenedEngine
+from kmeansjit.engines.grouped import GroupedEngine, ScreenedEngine
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.tables import row_width
 from kmeansjit.engines.tiled import BoxedEngine, DenseEngine, DirectEngine, RowwiseEngine
-from kmeansjit.kernels.intrinsics.target import BYTE_DOT, LANES
-from kmeansjit.kernels.table import Dense, Table
+from kmeansjit.kernels.intrinsics.target import LANES
+from kmeansjit.kernels.scorers import BYTES, SHORTS
+from kmeansjit.kernels.table import Table
 
 ENGINES: dict[str, type[Engine]] = {
     "direct": DirectEngine,
     "dense": DenseEngine,
     "boxed": BoxedEngine,
     "bounded": BoundedEngine,
+    "narrow": NarrowEngine,
+    "grouped": GroupedEngine,
     "screened": ScreenedEngine,
 }
 ALGORITHMS = ("auto", "lloyd", "elkan", *ENGINES)
 
 SMALL_CYCLES = 150_000
 """An assignment that the reference finishes in this long gains nothing from a cleverer engine's preparation."""
-_SWITCH_MARGIN = 1.2
-"""Another engine must promise to be this much faster, to pay for its set-up."""
+USUAL_PASSES = 20
+_SWITCH_MARGIN = 1.1
+"""Another engine must promise to be this much faster, because a promise is only a guess."""
+_GROUPED_POWER = 0.65
+"""Where bounds by tile leave a share of the pairs to score, bounds by group leave about this power of it."""
+_BOXES_UP_TO_FEATURES = 12
+
+
+class _Price(NamedTuple):
+    """Cycles for each row: once, and in each assignment."""
+
+    set_up: float
+    each: float
+
+    def over(self, passes: int) -> float:
+        return self.set_up + passes * self.each
 
 
 def check_algorithm(algorithm: str, measure: Measure, d: int) -> None:
     if algorithm not in ENGINES:
         return
-    if measure.sparse and algorithm != "bounded":
+    if measure.sparse and algorithm != "grouped":
         raise ValueError(f'algorithm="{algorithm}" needs dense X; use "auto"')
     if not measure.euclidean and algorithm not in {"direct", "bounded"}:
         raise ValueError(f'algorithm="{algorithm}" needs a Euclidean or cosine metric; use "auto"')
     if algorithm == "bounded" and measure.to_distance is None:
         raise ValueError('algorithm="bounded" needs a metric with to_distance; use "auto"')
-    if algorithm == "screened" and d > MOST_BYTE_FEATURES:
-        raise ValueError(f'algorithm="screened" takes at most {MOST_BYTE_FEATURES} features; use "auto"')
+    if algorithm in {"narrow", "screened"} and d > MOST_CODED_FEATURES:
+        raise ValueError(f'algorithm="{algorithm}" takes at most {MOST_CODED_FEATURES} features; use "auto"')
 
 
 class Chooser:
-    """Makes engines for one table, and remembers the kinds that lost on it."""
+    """Makes engines for one table. What they count replaces its guesses about how well each would do."""
 
     def __init__(self, table: Table, measure: Measure, algorithm: str = "auto", kept: bool = True) -> None:
         self.plain, self.measure = Layout(table, kept), measure
+        self.horizon = USUAL_PASSES if kept else 1
+        """Assignments that an engine's set-up is spread over."""
         self._forced = ENGINES.get(algorithm)
-        self._seen: dict[type[Engine], float] = {}
+        self._settled: dict[type[Engine], float] = {NarrowEngine: 0.02, ScreenedEngine: 0.4}
+        self._share = 0.4 * table.d / (table.d + 25)
+        self._boxed_share: float | None = None
 
     @cached_property
-    def spatial(self) -> Layout:
-        assert isinstance(self.plain.table, Dense)
-        return spatial_layout(self.plain.table)
+    def folded(self) -> Layout:
+        return folded_layout(self.plain) if self.plain.kept else self.plain
 
-    def _prices(self, k: int) -> dict[type[Engine], float]:
-        """Expected cycles for each row and iteration, set-up included."""
+    @property
+    def spatial(self) -> Layout:
+        return self.folded.form("spatial", lambda: spatial_layout(self.folded))
+
+    def _prices(self, k: int) -> dict[type[Engine], _Price]:
         (*_, n, d), measure, kept = self.plain.table, self.measure, self.plain.kept
-        width, n_panels = row_width(self.plain.table), ceil_div(k, LANES)
-        if not kept and n * pricing.rowwise(width, k) < SMALL_CYCLES + 8 * k * d:
-            return {RowwiseEngine: 0}
+        if not kept and n * pricing.rowwise(row_width(self.plain.table), k) < SMALL_CYCLES + 8 * k * d:
+            return {RowwiseEngine: _Price(0, 0)}
         if measure.sparse:
-            return {BoundedEngine: 0}
-        prices: dict[type[Engine], float] = {DirectEngine: pricing.direct(d, k, measure.dtype.itemsize)}
-        if n * prices[DirectEngine] < SMALL_CYCLES:
+            return {GroupedEngine: _Price(0, 0)}
+        prices: dict[type[Engine], _Price] = {DirectEngine: _Price(d, pricing.direct(d, k, measure.dtype.itemsize))}
+        if n * prices[DirectEngine].each < SMALL_CYCLES:
             return prices
-        scored, fixed = n_panels * (0.6 if kept else 1), SMALL_CYCLES / n
-        if measure.to_distance is not None and (kept or measure.euclidean):
-            terms = 1 if measure.euclidean else measure.dtype.itemsize / 2
-            prices[BoundedEngine] = fixed + pricing.grouped(d * terms, False, scored, 0)
-        if measure.euclidean:
-            prices[DenseEngine] = fixed / 4 + pricing.dense(d, k)
-            if BYTE_DOT and 16 < d <= MOST_BYTE_FEATURES:
-                prices[ScreenedEngine] = fixed + pricing.grouped(d, True, scored, 0.3)
-            if kept and d <= 12:
-                rivals = min(k, 1.3**d * (1 + LANES * k / n) ** 0.7)
-                prices[BoxedEngine] = 5 + fixed / 4 + pricing.boxed(d, k, rivals)
+        calls, coded = SMALL_CYCLES / n, measure.euclidean and d <= MOST_CODED_FEATURES
+        sorting = 0 if "order" in vars(vars(self).get("folded", self.plain)) else 20 * calls + pricing.sorting(d)
+        for kind, scorer in [(BoundedEngine, measure.scorer), (NarrowEngine, SHORTS)][: 1 + coded]:
+            if kept and measure.to_distance is not None:
+                scoring = partial(
+                    pricing.bounded, d, k, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0)
+                )
+                each = calls + scoring(min(k, 2 + k * self._share + LANES * k / n))
+                prices[kind] = _Price(sorting + 4 * calls + 1.5 * pricing.coding(d) + scoring(k) - scoring(0), each)
+        if not measure.euclidean:
+            return prices
+        prices[DenseEngine] = _Price(2 * calls + d, calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)))
+        panels = ceil_div(k, LANES)
+        for kind, scorer in [(GroupedEngine, measure.scorer), (ScreenedEngine, BYTES)][: 1 + coded]:
+            scoring = partial(pricing.grouped, d, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0))
+            each = scoring(panels * self._share**_GROUPED_POWER)
+            prices[kind] = _Price(4 * calls + pricing.coding(d) + scoring(panels) - each, calls + each)
+        if kept and d <= _BOXES_UP_TO_FEATURES:
+            guess = min(k, 1.5**d * (1 + LANES * k / n) ** 0.7)
+            each = pricing.boxed(d, k, guess if self._boxed_share is None else k * self._boxed_share)
+            prices[BoxedEngine] = _Price(sorting + 4 * calls + 6 * d, calls / 8 + each)
         return prices
 
-    def _best(self, k: int) -> tuple[type[Engine], float]:
-        best: type[Engine] = DirectEngine
-        least = math.inf
-        for kind, price in self._prices(k).items():
-            if price * self._seen.get(kind, 1) < least:
-                best, least = kind, price * self._seen.get(kind, 1)
-        return best, least
-
     def kind(self, k: int) -> type[Engine]:
-        return self._forced or self._best(k)[0]
+        if self._forced:
+            return self._forced
+        prices = self._prices(k)
+        return min(prices, key=lambda kind: prices[kind].over(self.horizon))
 
-    def judge(self, kind: type[Engine], k: int, cycles: float) -> type[Engine]:
-        """The same kind, or a better one now that this one has been seen to take ``cycles`` for each row."""
-        if self._forced or len(prices := self._prices(k)) == 1:
-            return kind
-        self._seen[kind] = max(cycles / prices[kind], 1)
-        best, price = self._best(k)
-        return best if _SWITCH_MARGIN * price < cycles else kind
+    def judge(self, engine: Engine, age: int) -> type[Engine]:
+        """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
+        kind, (scored, self._settled[type(engine)]) = type(engine), engine.effort()
+        if kind is BoxedEngine:
+            self._boxed_share = scored
+        elif age > 1 and isinstance(engine, BoundedEngine | GroupedEngine):
+            share = scored ** (1 / _GROUPED_POWER) if isinstance(engine, GroupedEngine) else scored
+            self._share = share * min(1, age / 8)  # bounds prune more as the centers slow down
+        best, prices = self.kind(engine.k), self._prices(engine.k)
+        if best is kind or kind not in prices:
+            return best
+        staying = prices[kind].each * self.horizon if self.plain.kept else prices[kind].over(1)
+        return best if _SWITCH_MARGIN * prices[best].over(self.horizon) < staying else kind
 
     def make(self, kind: type[Engine], k: int) -> Engine:
-        return kind(self.spatial if kind is BoxedEngine else self.plain, self.measure, k)
+        cheap = kind is DirectEngine and "folded" not in vars(self)
+        return kind(self.spatial if kind is BoxedEngine else self.plain if cheap else self.folded, self.measure, k)

@@ -6,15 +6,15 @@ from kmeansjit.contracts import Coverage, Floats, Indices
 from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.choice import SMALL_CYCLES, Chooser
-from kmeansjit.engines.coding import MOST_BYTE_FEATURES, PanelSet, row_codes, row_scratch
+from kmeansjit.engines.coding import MOST_CODED_FEATURES, PanelSet, row_codes, row_scratch
 from kmeansjit.engines.engine import padded_range
-from kmeansjit.engines.grouped import float_scorer
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import take
+from kmeansjit.engines.tables import dense, take
 from kmeansjit.kernels.boxes import FAN, PART_ROWS
-from kmeansjit.kernels.codes import encode_rows
+from kmeansjit.kernels.codes import Codes, encode_rows
 from kmeansjit.kernels.coverage import NODE_ROWS, Ledger, cover_from_pool, cover_tiles, draw_rows, score_pool
+from kmeansjit.kernels.groups import BLOCK
 from kmeansjit.kernels.intrinsics.target import BYTE_DOT
 from kmeansjit.kernels.scorers import BYTES
 from kmeansjit.kernels.simd import LANES, STRIP
@@ -64,7 +64,7 @@ class TileCoverage(_Ledgered):
             self._capacity, self._everyone = count, padded_range(count)
             self._most_workers = workers_for(n * pricing.direct(d, count))
             self._lists = per_worker(self._most_workers, (4, count + STRIP), np.int32)
-        visited = 1 if layout.sources is None else min(1, 2 * d / (1 + self._n_added))
+        visited = min(1, 2 * d / (1 + self._n_added)) if layout.in_order else 1
         n_workers = min(workers_for(n * visited * pricing.direct(d, count)), self._most_workers)
         centers, gains = self._measure.centers(take(self._input, indices)), np.empty((self._n_parts, count))
         cover_tiles.using(self._measure.cost.of_tile)(
@@ -89,28 +89,31 @@ class PooledCoverage(_Ledgered):
 
     def __init__(self, table: Table, layout: Layout, measure: Measure) -> None:
         super().__init__(table, layout, measure)
-        in_bytes = BYTE_DOT and not measure.sparse and table.d <= MOST_BYTE_FEATURES
-        scorer = BYTES if in_bytes else float_scorer(measure)
+        in_bytes = BYTE_DOT and not measure.sparse and table.d <= MOST_CODED_FEATURES
+        scorer = BYTES if in_bytes else measure.scorer
         self._set = PanelSet(scorer, layout, measure, _POOL)
-        if scorer not in layout.codes:
-            codes = row_codes(scorer, table.n + STRIP, table.d, self._set.dtype)
-            n_parts, n_workers, size = cut(table.n, 50 + self._set.width)
-            encode = encode_rows.using(scorer.encode_row)
-            encode(n_parts, n_workers, table, layout.frame, codes, size, row_scratch(n_workers, table.d))
-            layout.codes = {scorer: codes}
-        self._codes, self._n_workers = layout.codes[scorer], workers_for(table.n * pricing.panel(self._set.width, True))
-        self._floors = aligned((_POOL // LANES, table.n, LANES), np.float32)
+        self._codes = layout.form(scorer, self._encode)
+        self._n_workers = workers_for(table.n * pricing.panel(self._set.width, 4))
+        self._floors = aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32)
         self._hopes = np.empty((_POOL // LANES, table.n), np.uint32)
         self._pool: list[int] = []
         self._waiting: Indices = np.empty(0, np.intp)
         self._drawn_at = np.empty(0)
         self._raw, self._rows = self._set.raw_scores(self._n_workers), np.empty((self._n_workers, NODE_ROWS), np.intp)
 
+    def _encode(self) -> Codes:
+        table, scorer = self._input, self._set.scorer
+        codes = row_codes(scorer, ceil_div(table.n + STRIP, BLOCK) * BLOCK, table.d, self._set.dtype)
+        n_parts, n_workers, size = cut(table.n, 50 + self._set.width)
+        encode = encode_rows.using(scorer.encode_row)
+        encode(n_parts, n_workers, table, self._layout.frame, codes, size, row_scratch(n_workers, table.d))
+        return codes
+
     def _score(self, indices: Indices) -> None:
         table, scorer = self._input, self._set.scorer
         self._pool, self._centers = indices.tolist(), self._measure.centers(take(table, indices))
         self._waiting = self._waiting[:0]
-        self._set.fill(self._centers.values, np.arange(len(indices)))
+        self._set.fill(dense(self._centers.values), np.arange(len(indices)))
         score_pool.using(scorer.score, scorer.floor)(
             len(self._running), self._n_workers, table, self._codes, self._set.panels, self._ledger,
             padded_range(STRIP), self._raw, self._floors, self._hopes,
@@ -141,7 +144,7 @@ class PooledCoverage(_Ledgered):
         for place in places:
             wanted[place // LANES] |= 1 << place % LANES
         gains, measure = np.empty((len(self._running), _POOL)), self._measure
-        cover_from_pool.using(self._set.scorer.ceiling, measure.row_cost, measure.prefetch)(
+        cover_from_pool.using(measure.row_cost, measure.prefetch)(
             len(gains), self._n_workers, self._input, self._codes, self._set.panels, self._ledger, self._centers,
             self._floors, self._hopes, wanted, self._rows, commit, gains,
         )  # fmt: skip

@@ -37,7 +37,7 @@ def all_distances(table: Table, measure: Measure, centers: Centers) -> tuple[NDA
         ops = encode_plain, squared_dense_scores if measure.euclidean else measure.scorer.score
     if measure.euclidean and not np.array_equal(centers.values.astype(dtype), centers.values):
         dtype = np.dtype(float)
-    n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(2 * row_width(table), False))
+    n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(2 * row_width(table), 1))
     codes = row_codes(SPARSE if measure.sparse else FLOATS, n_workers * BLOCK, table.d, dtype)
     codes.words[:] = 0
     out, failed = np.empty((table.n, k), measure.output_dtype), np.full(1, -1)

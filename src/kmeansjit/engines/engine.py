@@ -1,6 +1,7 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ def padded_range(count: int) -> Indices:
     return picks
 
 
+class Effort(NamedTuple):
+    """The share of (row, center) pairs that were scored, and the reference costs taken for each row."""
+
+    scored: float
+    settled: float
+
+
 class Engine(ABC):
     """Labels a layout's rows, again and again, for a fixed number of centers.
 
@@ -26,8 +34,6 @@ class Engine(ABC):
 
     costs: Floats | None = None
     """Each row's reference cost, if the engine has it anyway."""
-    cycles: float = 0.0
-    """What the last assignment took for each row, estimated from counts and never from a clock."""
 
     def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
         self.layout, self.table, self.measure, self.k = layout, layout.table, measure, k
@@ -35,6 +41,10 @@ class Engine(ABC):
 
     @abstractmethod
     def assign(self, centers: Centers) -> None: ...
+
+    def effort(self) -> Effort:
+        """Of the last assignment."""
+        return Effort(1.0, 0.0)
 
     def renumber(self, order: Indices, rank: Indices) -> None:
         """Center ``order[j]`` becomes ``j``; ``rank`` is the inverse."""

@@ -6,21 +6,18 @@ from kmeansjit.contracts import Floats, Indices
 from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div
 from kmeansjit.engines.coding import PanelSet, row_codes, row_scratch
-from kmeansjit.engines.engine import Engine
+from kmeansjit.engines.engine import Effort, Engine
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
-from kmeansjit.kernels.groups import BLOCK, Bounds, Scratch, assign_blocks, measure_drift
-from kmeansjit.kernels.scorers import BYTES, FLOATS, SPARSE, Scorer
+from kmeansjit.engines.tables import dense
+from kmeansjit.kernels.groups import BLOCK, Bounds, Scratch, assign_blocks
+from kmeansjit.kernels.scorers import BYTES, Scorer
 from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import Centers
 from kmeansjit.kernels.threads import workers_for
 
 _FREE_GROUPS = 8
 """Bounds that every row may keep. It may keep one more for every two values that it stores."""
-
-
-def float_scorer(measure: Measure) -> Scorer:
-    return SPARSE if measure.sparse else FLOATS if measure.euclidean else measure.scorer
 
 
 def _near_ones_together(centers: Floats, members: Indices) -> Indices:
@@ -36,18 +33,18 @@ def _near_ones_together(centers: Floats, members: Indices) -> Indices:
     return np.concatenate([_near_ones_together(centers, half) for half in (members[:split], members[split:])])
 
 
-class BoundedEngine(Engine):
-    """Scores in float32, or by the metric's own terms. The metric must have a true distance."""
+class GroupedEngine(Engine):
+    """Euclidean scores in float32, from dense or sparse rows."""
 
     def _scorer(self) -> Scorer:
-        return float_scorer(self.measure)
+        return self.measure.scorer
 
     def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
         super().__init__(layout, measure, k)
         self._set = PanelSet(self._scorer(), layout, measure, k)
         self._last: Floats | None = None
         n_blocks, n_panels, width = ceil_div(self.table.n, BLOCK), ceil_div(k, LANES), self._set.width
-        self._n_workers = workers = workers_for(self.table.n * n_panels * pricing.panel(width, True))
+        self._n_workers = workers = workers_for(self.table.n * n_panels * pricing.panel(width, 4))
         self._n_slots = n_blocks if layout.kept else workers
         group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2)
         n_groups = ceil_div(n_panels, group_panels)
@@ -79,28 +76,27 @@ class BoundedEngine(Engine):
             if self.layout.kept and not self.measure.sparse:
                 members = _near_ones_together(centers.values.astype(float, copy=False), members)
             self._bounds.group_of[members] = np.arange(self.k) // (LANES * self._bounds.group_panels)
-            self._set.fill(centers.values, members)
+            self._set.fill(dense(centers.values), members)
         else:
-            assert self.measure.to_distance is not None
-            shifts = self.measure.shifts(self._last, centers.values)
-            measure_drift.using(self.measure.to_distance)(1, 1, shifts, self._set.panels, self._bounds)
-            self._set.fill(centers.values)
+            self.measure.drift(self._last, centers.values, self._set.panels, self._bounds.drift)
+            self._bounds.group_drift[:] = 0
+            np.maximum.at(self._bounds.group_drift, self._bounds.group_of, self._bounds.drift)
+            self._set.fill(dense(centers.values))
 
     def assign(self, centers: Centers) -> None:
-        scorer, measure, layout, n = self._set.scorer, self.measure, self.layout, self.table.n
+        scorer, measure, layout = self._set.scorer, self.measure, self.layout
         self._load(centers)
-        codes = layout.codes.get(scorer)
-        bounds = self._bounds._replace(cold=self._last is None, fresh=codes is None)
-        codes = codes or row_codes(scorer, self._n_slots * BLOCK, self.table.d, self._set.dtype)
-        ops = scorer.encode_row, scorer.score, scorer.floor, scorer.ceiling
-        assign_blocks.using(*ops, measure.to_distance, measure.row_cost, measure.prefetch)(
+        bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms)
+        codes = layout.form(scorer, lambda: row_codes(scorer, self._n_slots * BLOCK, self.table.d, self._set.dtype))
+        assign_blocks.using(scorer.encode_row, scorer.score, scorer.floor, measure.row_cost, measure.prefetch)(
             len(self._effort), self._n_workers, self.table, codes, centers, self._set.panels, bounds, self._scratch,
             self.labels, self._effort,
         )  # fmt: skip
-        if layout.kept:
-            layout.codes, self._last = {scorer: codes}, centers.values
-        self.scored, self.settled = self._effort.sum(axis=0) / n
-        self.cycles = pricing.grouped(self._set.width, scorer is BYTES, self.scored, self.settled)
+        self._last = centers.values
+
+    def effort(self) -> Effort:
+        scored, settled = (np.add.reduce(self._effort) / self.table.n).tolist()
+        return Effort(scored / len(self._set.panels.words), settled)
 
     def renumber(self, order: Indices, rank: Indices) -> None:
         members = self._set.panels.members[: self.k]
@@ -109,7 +105,7 @@ class BoundedEngine(Engine):
         self._last = None if self._last is None else self._last[order]
 
 
-class ScreenedEngine(BoundedEngine):
+class ScreenedEngine(GroupedEngine):
     """Euclidean scores from 8-bit codes."""
 
     def _scorer(self) -> Scorer:

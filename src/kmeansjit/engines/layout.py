@@ -1,21 +1,25 @@
 """Rows in some order, with the forms of them that engines derive and share."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.engines.buffers import aligned, ceil_div, cut
+from kmeansjit.engines.ordering import spatial_order
 from kmeansjit.engines.tables import exact_dtype, take
 from kmeansjit.kernels.boxes import FAN, PART_ROWS, Boxes, measure_boxes
-from kmeansjit.kernels.codes import Codes, Frame
+from kmeansjit.kernels.codes import Frame
 from kmeansjit.kernels.folding import gather
 from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import Sparse, Table
 from kmeansjit.kernels.threads import workers_for
 from kmeansjit.kernels.tiles import Tiling, pack_tiles
+
+Form = TypeVar("Form")
 
 _FRAME_ROWS = 128
 """Rows that place the frame. Their mean's noise adds under 1% to a row's squared length."""
@@ -47,22 +51,32 @@ def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
 class Layout:
     """A table whose row ``p`` stands for input row ``sources[p]`` and ``repeats[p] - 1`` copies of it.
 
-    ``places[i]`` is where input row ``i`` is. All three are None for the input's own order. If not ``kept``, the
-    rows are labeled only once, and engines store nothing about them.
+    Both are None for the input's own order. If not ``kept``, the rows are labeled only once, and engines store
+    nothing about them.
     """
 
     sources: Indices | None = None
     repeats: Indices | None = None
-    places: Indices | None = None
+    restore: Callable[[NDArray[Any]], NDArray[Any]] = staticmethod(np.ndarray.copy)
+    """Gives a copy of per-row values, in the input's order."""
+    in_order = False
+    """Whether near rows are neighbors."""
 
     def __init__(self, table: Table, kept: bool = True) -> None:
         self.table, self.kept = table, kept
-        self.framed_tiles: NDArray[np.float32] | None = None
-        self.codes: dict[Any, Codes] = {}
+        self.forms: dict[Any, Any] = {}
+        """What an engine or a seeder made of the rows. Each is about as large as they are, so only one is held."""
 
-    def restore(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A copy of per-row values, in the input's order."""
-        return values.copy() if self.places is None else gathered(values, self.places)
+    def form(self, key: Any, make: Callable[[], Form]) -> Form:
+        if key not in self.forms:
+            self.forms.clear()
+            self.forms[key] = make()
+        return self.forms[key]
+
+    @cached_property
+    def order(self) -> Indices:
+        """The rows, near ones next to each other."""
+        return spatial_order(self.table)
 
     @cached_property
     def frame(self) -> Frame:
@@ -76,9 +90,12 @@ class Layout:
     def new_tiles(self, dtype: DTypeLike, n_workers: int) -> NDArray[Any]:
         return aligned((ceil_div(self.table.n, LANES) if self.kept else n_workers, self.table.d, LANES), dtype)
 
-    @cached_property
+    @property
     def tiles(self) -> NDArray[Any]:
         """The rows exactly."""
+        return self.form("tiles", self._pack)
+
+    def _pack(self) -> NDArray[Any]:
         tiles = self.new_tiles(exact_dtype(self.table), 0)
         n_parts, n_workers, size = cut(len(tiles), LANES * self.table.d)
         pack_tiles(n_parts, n_workers, self.table, Tiling(tiles, unframed(self.table.d), size, True, True))
@@ -87,7 +104,7 @@ class Layout:
     @cached_property
     def boxes(self) -> Boxes:
         """Empty unless near rows are neighbors."""
-        d, n_parts = self.table.d, 0 if self.sources is None else ceil_div(self.table.n, PART_ROWS)
+        d, n_parts = self.table.d, ceil_div(self.table.n, PART_ROWS) if self.in_order else 0
         boxes = Boxes(aligned((n_parts * FAN, 2, d, FAN), float), aligned((n_parts, 2, d, FAN), float))
         if n_parts:
             measure_boxes(n_parts, workers_for(self.table.n * d), self.tiles, boxes)

@@ -11,8 +11,9 @@ from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.engines.buffers import cut, frozen
 from kmeansjit.engines.tables import NOTHING, dense, row_width
 from kmeansjit.kernels.jit import Op, formula
+from kmeansjit.kernels.margins import SQUARED_SPACING, measure_drift, term_spacing
 from kmeansjit.kernels.reference import SQUARED, Cost, cost_rows, squared_sparse, term_cost, term_step
-from kmeansjit.kernels.scorers import Scorer, term_scorer
+from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels, Scorer, term_scorer
 from kmeansjit.kernels.table import Centers, Sparse, Table, prefetch_dense, prefetch_sparse
 
 
@@ -29,6 +30,7 @@ def _same(cost: float) -> float:
 
 
 _own_formula: Callable[[Callable[[float], float]], Op] = cache(formula)
+_term_spacing = cache(term_spacing)
 
 
 class _Term(NamedTuple):
@@ -56,6 +58,7 @@ class Measure:
         if metric.term is None:
             self.dtype, self.cost, self.to_distance = np.dtype(np.float64), SQUARED, _own_formula(_root)
             self.to_output = _own_formula(_half if metric.unit_rows else _root)
+            self.scorer, self.spacing = SPARSE if self.sparse else FLOATS, SQUARED_SPACING
         elif self.sparse:
             raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
         else:
@@ -63,6 +66,7 @@ class Measure:
             self.cost, self.scorer = _compiled_term(formula(metric.term), metric.fold, metric.params is not None)
             self.to_distance = None if metric.to_distance is None else formula(metric.to_distance)
             self.to_output = self.to_distance or _own_formula(_same)
+            self.spacing = _term_spacing(self.to_output)
             self.params = self._params(metric.params, table.d)
         self.row_cost = squared_sparse if self.sparse else self.cost.of_row
 
@@ -87,3 +91,8 @@ class Measure:
         """The reference cost from each center to its successor."""
         centers = Centers(frozen(np.ascontiguousarray(after, self.dtype)), NOTHING, self.params)
         return self.costs(dense(np.ascontiguousarray(before, self.dtype)), centers, np.arange(len(after), dtype="i4"))
+
+    def drift(self, before: Floats, after: Floats, panels: Panels, out: Any) -> None:
+        """``out[j]`` becomes at least the distance that center ``j`` moved, in the panels' frame."""
+        factor = panels.frame.scale * (1 + panels.rounding)
+        measure_drift.using(self.to_distance)(1, 1, self.shifts(before, after), factor, out)

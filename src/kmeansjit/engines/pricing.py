@@ -1,12 +1,20 @@
-"""Rough CPU cycles to label one row, by engine. They pick engines and thread counts, and never change a result.
+"""Rough CPU cycles for each row, by engine. They pick engines and thread counts, and never change a result.
 
-The constants were fitted to timings of each engine over a grid of shapes (``asv_benchmarks/sweep.py``).
+The constants come from timing each engine on one shape at a time; ``asv_benchmarks/sweep.py`` checks the choices.
 """
 
-from kmeansjit.kernels.intrinsics.target import BYTE_DOT, LANES
+from kmeansjit.engines.measure import Measure
+from kmeansjit.kernels.intrinsics.target import BYTE_DOT, LANES, SHORT_DOT
+from kmeansjit.kernels.scorers import BYTES, SHORTS, Scorer
 
-_BYTE_SPEEDUP = {"vnni": 4, "sdot": 4, "avx2": 2, None: 0.25}[BYTE_DOT]
-"""Byte products in the time of one float32 product."""
+_SPEEDS = {BYTES: {"vnni": 4, "sdot": 4, "avx2": 2, None: 0.25}[BYTE_DOT], SHORTS: 2 if SHORT_DOT else 0.5}
+_STEP = 2 if LANES == 32 else 1
+"""Cycles for one feature of a whole tile. Narrower vectors issue twice as often."""
+
+
+def speed(scorer: Scorer, measure: Measure) -> float:
+    """Features scored in the time of one float32 product."""
+    return _SPEEDS.get(scorer, 1) if measure.euclidean else 2.5 / measure.dtype.itemsize
 
 
 def rowwise(d: float, k: int) -> float:
@@ -14,23 +22,36 @@ def rowwise(d: float, k: int) -> float:
 
 
 def direct(d: int, k: int, itemsize: int = 8) -> float:
-    return 2 + k * (3 * d + 6) * itemsize / (6 * LANES)
+    return 2 + k * (d + 2) * itemsize * _STEP / (2.5 * LANES)
 
 
-def dense(d: int, k: int) -> float:
-    return 2 + d / 4 + k * (d + 3) / LANES
+def dense(d: int, k: int, settled: float = 0) -> float:
+    return 2 + d / 4 + (k + 4) * (d + 2) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
 
 
 def boxed(d: int, k: int, rivals: float) -> float:
     """``rivals`` centers are left for the average tile."""
-    return 1 + (k / 2000 + rivals / 6) * d * 32 / LANES + rivals * (d + 2) * 4 / LANES
+    return 1 + (k / 2000 + rivals / 6) * d * 32 / LANES + rivals * (d + 2) * 3 * _STEP / LANES
 
 
-def panel(width: float, in_bytes: bool) -> float:
+def bounded(d: int, k: int, speed: float, scored: float, settled: float) -> float:
+    """With so many centers scored for the average tile, and reference costs taken for the average row."""
+    return (400 + k / 2 + (scored + 6) * (12 + d / speed) * _STEP) / LANES + settled * (120 + d)
+
+
+def panel(width: float, speed: float) -> float:
     """Scoring one row against one panel."""
-    return 16 + width / (_BYTE_SPEEDUP if in_bytes else 1)
+    return 30 + width * _STEP / speed
 
 
-def grouped(width: float, in_bytes: bool, panels: float, settled: float) -> float:
+def grouped(width: float, speed: float, panels: float, settled: float) -> float:
     """With so many panels scored and reference costs taken for the average row."""
-    return 8 + min(panels, 1) * 50 + panels * panel(width, in_bytes) + settled * (50 + width / 2)
+    return 12 + min(panels, 1) * 130 + panels * panel(width, speed) + settled * (120 + width)
+
+
+def sorting(d: int) -> float:
+    return 120 + 2 * d
+
+
+def coding(d: int) -> float:
+    return 60 + 2.5 * d

@@ -6,7 +6,7 @@ from kmeansjit.contracts import Floats
 from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.coding import center_codes
-from kmeansjit.engines.engine import Engine, padded_range
+from kmeansjit.engines.engine import Effort, Engine, padded_range
 from kmeansjit.engines.layout import Layout, unframed
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.tables import dense, exact_dtype, row_width
@@ -17,7 +17,7 @@ from kmeansjit.kernels.scorers import FLOATS
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers
 from kmeansjit.kernels.threads import workers_for
-from kmeansjit.kernels.tiles import Tiling, label_tiles, screen_tiles
+from kmeansjit.kernels.tiles import Doubts, Tiling, label_tiles, screen_tiles
 
 _NO_COSTS = np.empty((2, 0))
 
@@ -35,8 +35,8 @@ class DirectEngine(Engine):
 
     def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
         super().__init__(layout, measure, k)
-        self.cycles = pricing.direct(self.table.d, k, measure.dtype.itemsize)
-        self._n_parts, self._n_workers, size = cut(ceil_div(self.table.n, LANES), LANES * self.cycles)
+        cycles = pricing.direct(self.table.d, k, measure.dtype.itemsize)
+        self._n_parts, self._n_workers, size = cut(ceil_div(self.table.n, LANES), LANES * cycles)
         tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), self._n_workers)
         self._tiling = Tiling(tiles, unframed(self.table.d), size, not layout.kept, layout.kept)
         self._picks, self._costs = padded_range(k), _NO_COSTS
@@ -60,19 +60,24 @@ class DenseEngine(Engine):
 
     def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
         super().__init__(layout, measure, k)
-        self._cut = cut(ceil_div(self.table.n, LANES), LANES * pricing.dense(self.table.d, k))
+        self._cut = cut(ceil_div(self.table.n, LANES), LANES * pricing.dense(self.table.d, k), least=32)
+        n_workers = self._cut.n_workers
+        rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
+        self._doubts = Doubts(rows, tiles, padded_range(k))
         self._codes = center_codes(FLOATS, ceil_div(k, STRIP) * STRIP, self.table.d, np.float32)
         self._codes.facts[k:, SQUARE] = np.inf
         self._settled, self._unused = np.empty(self._cut.n_parts, np.intp), np.empty((1, 0), np.float32)
 
     def assign(self, centers: Centers) -> None:
-        layout, (n_parts, n_workers, size), d = self.layout, self._cut, self.table.d
-        tiles = layout.new_tiles(np.float32, n_workers) if layout.framed_tiles is None else layout.framed_tiles
-        tiling = Tiling(tiles, layout.frame, size, layout.framed_tiles is None, layout.kept)
+        layout, (n_parts, n_workers, size) = self.layout, self._cut
+        fresh = DenseEngine not in layout.forms
+        tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
-        screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, self.labels, self._settled)
-        layout.framed_tiles = tiles if layout.kept else None
-        self.cycles = pricing.dense(d, self.k) + self._settled.sum() / self.table.n * pricing.rowwise(d, self.k)
+        tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts
+        screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, doubts, self.labels, self._settled)
+
+    def effort(self) -> Effort:
+        return Effort(1.0, int(self._settled.sum()) * self.k / self.table.n)
 
 
 class BoxedEngine(Engine):
@@ -89,4 +94,6 @@ class BoxedEngine(Engine):
         tiles, boxes, effort = self.layout.tiles, self.layout.boxes, self._effort
         scratch = self._everyone, self._lists, self._pivots
         label_boxes(len(effort), self._n_workers, tiles, boxes, centers, *scratch, self.labels, effort)
-        self.cycles = pricing.boxed(self.table.d, self.k, effort.sum() / len(tiles))
+
+    def effort(self) -> Effort:
+        return Effort(int(self._effort.sum()) / ceil_div(self.table.n, LANES) / self.k, 0.0)

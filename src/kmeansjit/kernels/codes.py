@@ -1,4 +1,4 @@
-"""Narrow stand-ins for rows and centers, in float32 or int8, each with a record of how far it is from the truth."""
+"""Stand-ins for rows and centers in float32, int16 or int8, each with a record of how far it is from the truth."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ FAR_ROW, FAR_CENTER = 1e28, 1e30
 """Squared lengths past which float32 products might overflow. Such rows always take the reference distance, and
 such centers are scored as ``FAR_CENTER / 2``, which is less than their squared distance to any other row."""
 
+_LONGEST_CODE = 46_000
+"""Two codes of this length, plus their rounding, have a product that fits an int32."""
+
 FACTS = 4
 STEP, ERROR, LENGTH, SQUARE = range(FACTS)
 
@@ -30,13 +33,13 @@ class Frame(NamedTuple):
 class Codes(NamedTuple):
     """Row ``y`` is about ``facts[STEP] * code``, off by at most ``facts[ERROR]``; the other facts are |y| and |y|^2.
 
-    ``words`` is (rows, steps + 1): float32 values, or int32 that hold four codes each. The last word starts
-    every dot product, and cancels the offset in the centers' codes. ``octets`` is ``words`` seen as bytes.
+    ``words`` is (rows, steps + 1): float32 values, or int32 that hold two or four codes each. The last word starts
+    every dot product, and cancels the offset in the other side's codes. ``narrow`` is ``words`` seen as codes.
     Codes lie within ``limit`` of ``offset``. A row whose square is ``far`` or more gets a code of zeros.
     """
 
     words: Array
-    octets: Array
+    narrow: Array
     facts: Array
     limit: int
     offset: int
@@ -54,8 +57,8 @@ def _record(codes: Codes, slot: int, step: float, error: float, square: float) -
     if not square < codes.far:
         for s in range(codes.words.shape[1]):
             codes.words[slot, s] = 0
-        # Infinite error makes a row's every bound vacuous. A center keeps its lower bound; step 0 says it has no other.
-        step, error, square = 0.0, (np.inf if codes.far == FAR_ROW else 0.0), codes.far / 2
+        # A center keeps a lower bound, and step 0 says that it has no other. A row's every bound is vacuous.
+        step, error, square = (0.0, 0.0, codes.far / 2) if codes.far == FAR_CENTER else (0.0, np.inf, -np.inf)
         codes.facts[slot, LENGTH] = 0
     else:
         codes.facts[slot, LENGTH] = np.sqrt(square)
@@ -74,7 +77,7 @@ def encode_floats(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, s
 
 
 @helper
-def encode_bytes(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
+def encode_integers(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, scratch: Array) -> None:
     """``scratch`` holds the row in float32, rounded up to whole chunks."""
     d, stride = table.d, codes.words.shape[1]
     squares = peaks = lost = sums = simd.full(CHUNK, np.float32(0))
@@ -83,13 +86,15 @@ def encode_bytes(table: Dense, i: int, frame: Frame, codes: Codes, slot: int, sc
         simd.store(scratch, f, y)
         squares, peaks = simd.fma(y, y, squares), simd.maximum(simd.magnitude(y), peaks)
     square = np.float64(simd.sum_lanes(squares))
-    step = np.float32(max(simd.greatest_lane(peaks), 1e-15) / codes.limit)
+    step = np.float32(max(max(simd.greatest_lane(peaks), 1e-15) / codes.limit, np.sqrt(square) / _LONGEST_CODE))
     if square < codes.far:
-        inverse, width = np.float32(1) / step, 4 * (stride - 1)
+        per_word = 4 // codes.narrow.itemsize
+        inverse, width = np.float32(1) / step, per_word * (stride - 1)
         for f in range(0, d, CHUNK):
             y = simd.load(scratch, f, CHUNK)
             code = simd.rounded(y * inverse)
-            store_chunk(codes.octets, 4 * slot * stride + f, width - f, simd.convert(code + codes.offset, np.int32))
+            stored = simd.convert(code + codes.offset, np.int32)
+            store_chunk(codes.narrow, per_word * slot * stride + f, width - f, stored)
             residual = simd.fma(code, -step, y)
             lost, sums = simd.fma(residual, residual, lost), sums + code
     codes.words[slot, stride - 1] = -codes.other_offset * int(simd.sum_lanes(sums))

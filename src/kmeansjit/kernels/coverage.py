@@ -8,7 +8,7 @@ from kmeansjit.kernels import simd
 from kmeansjit.kernels.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.kernels.codes import Codes
 from kmeansjit.kernels.jit import Array, Op, helper, kernel
-from kmeansjit.kernels.scorers import Panels, Strip
+from kmeansjit.kernels.scorers import Panels, Strip, squared_ceiling
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Table
 
@@ -164,17 +164,15 @@ def score_pool(
     for at in range(0, size, STRIP):
         strip = Strip(first + at, first + at, everyone, 0, min(STRIP, size - at))
         for p in range(len(panels.words)):
-            score(table, codes, strip, panels, p, raw[worker])
-            for t in range(strip.size):
-                i = strip.first + t
-                low = floor(simd.load(raw[worker], t * LANES, LANES), codes, i, panels, p)
-                simd.store(floors, (p * floors.shape[1] + i) * LANES, low)
+            lows = floor(score(table, codes, strip, panels, p, raw[worker]), codes, strip, panels, p)
+            simd.store(floors, (p * floors.shape[1] + strip.first) * LANES, lows)
+            for i in range(strip.first, strip.first + strip.size):
+                low = simd.load(floors, (p * floors.shape[1] + i) * LANES, LANES)
                 hopes[p, i] = simd.bits(low <= ledger.costs[i] * panels.frame.scale * panels.frame.scale * (1 + 2**-22))
 
 
 @kernel
 def cover_from_pool(
-    ceiling: Op,
     cost: Op,
     prefetch: Op,
     node: int,
@@ -214,7 +212,7 @@ def cover_from_pool(
                 low, current, j = floors[p, i, lane], ledger.costs[i], p * LANES + lane
                 if low > current * to_frame:
                     continue
-                high = ceiling(low, codes, i, panels, p, lane)
+                high = squared_ceiling(low, codes, i, panels, p, lane)
                 trusted = not commit and high - low < _TRUSTED_SLACK * current * to_frame
                 value = (low + high) / 2 / to_frame if trusted else cost(table, i, centers, j)
                 if value < current and commit:

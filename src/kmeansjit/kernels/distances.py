@@ -22,7 +22,7 @@ squared_dense_scores = term_scorer(_add_squared_gap).score
 
 
 @helper
-def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> None:
+def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> Lanes:
     """From float64 dot products and the squared norms in ``panels.params``; 0 where that loses digits."""
     for t in range(strip.size):
         i = strip.first + strip.picks[strip.at + t]
@@ -34,6 +34,7 @@ def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Pan
         squares = simd.load(panels.params, p * LANES, LANES) + square
         costs = simd.fma(dots, -2, squares)
         simd.store(out, t * LANES, simd.where(costs < squares * (2.0**-10 if scale else 2.0), 0, costs))
+    return simd.load(out, simd.spaced(0, LANES, STRIP), LANES)
 
 
 @kernel
@@ -65,7 +66,7 @@ def measure_blocks(
         width = min(LANES, k - p * LANES)
         for at in range(0, size, STRIP):
             strip = Strip(first + at, base + at, everyone, 0, min(STRIP, size - at))
-            score(table, codes, strip, panels, p, mine)
+            simd.store(mine, 0, score(table, codes, strip, panels, p, mine))
             for t in range(strip.size):
                 i, costs = strip.first + t, simd.load(mine, t * LANES, LANES)
                 simd.store_first(out, i * k + p * LANES, width, to_distance(costs))

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.kernels import simd
-from kmeansjit.kernels.jit import Array, kernel
+from kmeansjit.kernels.jit import Array, helper, kernel
 from kmeansjit.kernels.table import Dense, weight_of
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_PROBES = 16
 """A row that meets this many others stays unmerged, so that no input makes folding slow."""
+_AHEAD = 12
+"""Rows between asking for a table entry and needing it."""
 
 
 class Folds(NamedTuple):
@@ -26,21 +28,31 @@ class Folds(NamedTuple):
     part_rows: int
 
 
+@helper
+def _hash(table: Dense, i: int) -> np.int64:
+    mixed = np.uint64(0)
+    for f in range(table.d):
+        mixed = (mixed ^ mixed >> np.uint64(29) ^ simd.raw_bits(simd.read(table.values, i * table.d + f))) * _MULTIPLIER
+    return np.int64((mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER >> np.uint64(33))
+
+
 @kernel
 def fold_rows(part: int, worker: int, table: Dense, folds: Folds, slots: Array) -> None:
-    """``slots`` is (workers, a power of two) of scratch."""
+    """``slots`` is (workers, a power of two) of scratch. A row's hash waits in ``places`` until its turn."""
     d, mine, start = table.d, slots[worker], part * folds.part_rows
+    end, stop = start, min(start + folds.part_rows, table.n)
     for slot in range(len(mine)):
         mine[slot] = -1
-    end = start
-    for i in range(start, min(start + folds.part_rows, table.n)):
-        mixed = np.uint64(0)
-        for f in range(d):
-            mixed = (mixed ^ mixed >> np.uint64(29) ^ simd.raw_bits(simd.read(table.values, i * d + f))) * _MULTIPLIER
-        slot = np.int64((mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER >> np.uint64(33))
-        place = -1
+    for i in range(start, stop):
+        folds.places[i] = _hash(table, i) & (len(mine) - 1)
+    for i in range(start, stop):
+        simd.prefetch(mine, folds.places[min(i + 2 * _AHEAD, stop - 1)])
+        likely = mine[folds.places[min(i + _AHEAD, stop - 1)]]
+        simd.prefetch(folds.values, likely * d)
+        simd.prefetch(folds.repeats, likely)
+        home, place = folds.places[i], -1
         for probe in range(_MOST_PROBES):
-            at = (slot + probe) & (len(mine) - 1)
+            at = (home + probe) & (len(mine) - 1)
             if mine[at] < 0:
                 mine[at] = end
                 break

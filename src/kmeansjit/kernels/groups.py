@@ -1,4 +1,4 @@
-"""Assignment with a lower bound for each row and group of centers (Ding et al., "Yinyang K-Means", 2015).
+"""Euclidean assignment with a lower bound for each row and group of centers (Ding et al., "Yinyang K-Means", 2015).
 
 A block of rows is scored only against the groups that its bounds cannot rule out. Scores bracket the true
 costs, and where brackets overlap the reference cost decides.
@@ -10,16 +10,13 @@ import numpy as np
 
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.codes import Codes
-from kmeansjit.kernels.jit import Array, Op, helper, kernel
-from kmeansjit.kernels.scorers import Panels, Strip
+from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.scorers import Panels, Strip, squared_ceiling
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Table
 
 BLOCK = 256
 """Rows handled together: their codes stay in L2 while each panel passes through L1."""
-
-_LARGEST_DRIFT = 1e37
-"""More than any finite lower bound, yet it never makes NaN of an infinite one."""
 
 
 class Bounds(NamedTuple):
@@ -75,17 +72,6 @@ class _Block(NamedTuple):
     log_floors: Array
 
 
-@kernel
-def measure_drift(to_distance: Op, part: int, worker: int, shifts: Array, panels: Panels, bounds: Bounds) -> None:
-    for g in range(len(bounds.group_drift)):
-        bounds.group_drift[g] = 0
-    for j in range(len(shifts)):
-        drift = to_distance(shifts[j]) * panels.frame.scale * (1 + panels.rounding) + (1e-37 if shifts[j] else 0.0)
-        bounds.drift[j] = drift if drift < _LARGEST_DRIFT else _LARGEST_DRIFT
-        g = bounds.group_of[j]
-        bounds.group_drift[g] = max(bounds.group_drift[g], bounds.drift[j])
-
-
 @helper
 def _loosen(block: _Block, bounds: Bounds, labels: Array) -> int:
     """Allow for the centers' drift, and set ``home``. Returns nonzero if any row's label is in doubt."""
@@ -129,7 +115,35 @@ def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
 
 
 @helper
-def _count_rivals(table: Table, block: _Block, panels: Panels, n_logged: int) -> None:
+def _review(
+    block: _Block,
+    codes: Codes,
+    strip: Strip,
+    panels: Panels,
+    p: int,
+    g: int,
+    floors: Array,
+    leasts: Lanes,
+    n_logged: int,
+) -> int:
+    """Where a panel is out of a row's reach, lower its bound for the group. Log the rest."""
+    distances = simd.root(leasts) * (1 - panels.rounding)
+    for t in range(strip.size):
+        r, least = block.picks[strip.at + t], simd.lane_of(leasts, t)
+        if least > block.ceiling[r]:
+            block.lower[g, r] = min(block.lower[g, r], simd.lane_of(distances, t))
+            continue
+        own = simd.load(floors, t * LANES, LANES)
+        lane = simd.lowest_bit(simd.bits(own == least))
+        block.ceiling[r] = min(block.ceiling[r], squared_ceiling(least, codes, strip.base + r, panels, p, lane))
+        block.log[n_logged, 0], block.log[n_logged, 1] = r, p
+        simd.store(block.log_floors, n_logged * LANES, own)
+        n_logged += 1
+    return n_logged
+
+
+@helper
+def _count_rivals(block: _Block, panels: Panels, n_logged: int) -> None:
     for r in range(block.size):
         block.rivals[r], block.least[r] = not block.ceiling[r] < np.inf, np.inf
     for entry in range(n_logged):
@@ -163,19 +177,19 @@ def _settle(
 
 
 @helper
-def _close(to_distance: Op, block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels: Array) -> None:
+def _close(block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels: Array) -> None:
     """Write the labels, and the bounds that had to wait for the winner."""
     for entry in range(n_logged):
         r, p = block.log[entry, 0], block.log[entry, 1]
         won = simd.lane_numbers(LANES) == block.winner[r] - p * LANES
         least = simd.least_lane(simd.where(won, np.inf, simd.load(block.log_floors, entry * LANES, LANES)))
         g = np.uint32(p) // np.uint32(bounds.group_panels)
-        block.lower[g, r] = min(block.lower[g, r], to_distance(least) * np.float32(1 - panels.rounding))
+        block.lower[g, r] = min(block.lower[g, r], np.sqrt(least) * np.float32(1 - panels.rounding))
     for r in range(block.size):
         if block.home[r] >= 0:
             failed = block.rivals[r] > 1 and not block.least[r] < np.inf
             labels[block.first + r] = -1 if failed else panels.members[block.winner[r]]
-            block.upper[r] = to_distance(block.ceiling[r]) * np.float32(1 + panels.rounding)
+            block.upper[r] = np.sqrt(block.ceiling[r]) * np.float32(1 + panels.rounding)
 
 
 @kernel
@@ -183,8 +197,6 @@ def assign_blocks(
     encode: Op,
     score: Op,
     floor: Op,
-    ceiling: Op,
-    to_distance: Op,
     cost: Op,
     prefetch: Op,
     part: int,
@@ -211,7 +223,7 @@ def assign_blocks(
     effort[part, 0] = effort[part, 1] = n_logged = n_scored = 0
     if not _loosen(block, bounds, labels):
         return
-    shrink, grow = np.float32(1 - panels.rounding), np.float32(1 + panels.rounding)
+    grow = np.float32(1 + panels.rounding)
     for stage in range(2):  # each row's own group first: that tightens its reach before the others are tested
         for g in range(len(block.lower)):
             count = _pick_rows(block, g, stage == 0)
@@ -219,21 +231,11 @@ def assign_blocks(
                 n_scored += count
                 for at in range(0, count, STRIP):
                     strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
-                    score(table, codes, strip, panels, p, raw)
-                    for t in range(strip.size):
-                        r = block.picks[at + t]
-                        floors = floor(simd.load(raw, t * LANES, LANES), codes, base + r, panels, p)
-                        least = simd.least_lane(floors)
-                        if least > block.ceiling[r]:
-                            block.lower[g, r] = min(block.lower[g, r], to_distance(least) * shrink)
-                            continue
-                        lane = simd.lowest_bit(simd.bits(floors == least))
-                        block.ceiling[r] = min(block.ceiling[r], ceiling(least, codes, base + r, panels, p, lane))
-                        block.log[n_logged, 0], block.log[n_logged, 1] = r, p
-                        simd.store(block.log_floors, n_logged * LANES, floors)
-                        n_logged += 1
+                    floors = floor(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
+                    simd.store(raw, 0, floors)
+                    n_logged = _review(block, codes, strip, panels, p, g, raw, simd.least_of_layers(floors), n_logged)
         for r in range(BLOCK if stage == 0 else 0):
-            block.reach[r] = to_distance(block.ceiling[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
-    _count_rivals(table, block, panels, n_logged)
+            block.reach[r] = np.sqrt(block.ceiling[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
+    _count_rivals(block, panels, n_logged)
     effort[part, 0], effort[part, 1] = n_scored, _settle(cost, prefetch, table, centers, block, panels, n_logged)
-    _close(to_distance, block, panels, bounds, n_logged, labels)
+    _close(block, panels, bounds, n_logged, labels)

@@ -2,6 +2,7 @@
 
 from kmeansjit.kernels.intrinsics.arithmetic import (
     bits,
+    compress,
     convert,
     count_bits,
     depth_of,
@@ -13,18 +14,21 @@ from kmeansjit.kernels.intrinsics.arithmetic import (
     lane_of,
     layer,
     least_lane,
+    least_layer,
+    least_of_layers,
     lowest_bit,
     magnitude,
     maximum,
     minimum,
     raw_bits,
+    root,
     rounded,
     sum_in_order,
     sum_lanes,
     transpose,
     where,
 )
-from kmeansjit.kernels.intrinsics.bytes import add_byte_products
+from kmeansjit.kernels.intrinsics.dots import add_byte_products, add_short_products
 from kmeansjit.kernels.intrinsics.memory import (
     broadcast,
     load,
@@ -38,4 +42,4 @@ from kmeansjit.kernels.intrinsics.memory import (
     store_first,
     write,
 )
-from kmeansjit.kernels.intrinsics.target import LANES, STRIP
+from kmeansjit.kernels.intrinsics.target import LANES, REGISTER_BYTES, STRIP

@@ -78,8 +78,9 @@ def row_chunk(table: Dense, i: int, f: int) -> Lanes:
 
 @helper
 def prefetch_dense(table: Dense, i: int) -> None:
-    for f in range(0, table.d, 64 // table.values.itemsize):
+    for f in range(0, table.d - 1, 64 // table.values.itemsize):
         simd.prefetch(table.values, i * table.d + f)
+    simd.prefetch(table.values, (i + 1) * table.d - 1)
 
 
 @helper

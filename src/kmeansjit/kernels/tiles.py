@@ -7,14 +7,14 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.codes import FACTS, FAR_ROW, SQUARE, TINY, UNIT, Codes, Frame
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.kernels.reference import SQUARED, nearest_center
+from kmeansjit.kernels.reference import SQUARED
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Dense, scale_of
 
 _SIDE = 8
 """Rows and features transposed at a time."""
 
-_squared_row = SQUARED.of_row
+_squared_tile = SQUARED.of_tile
 
 
 class Tiling(NamedTuple):
@@ -28,6 +28,14 @@ class Tiling(NamedTuple):
     part_tiles: int
     fresh: bool
     kept: bool
+
+
+class Doubts(NamedTuple):
+    """For each worker, a list of ``rows`` that the screen could not settle, and a float64 tile to gather them in."""
+
+    rows: Array
+    tiles: Array
+    everyone: Array
 
 
 @helper
@@ -149,22 +157,46 @@ def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
     return labels, clear & simd.bits(square < FAR_ROW) & simd.bits(best > -FAR_ROW)
 
 
+@helper
+def _settle(table: Dense, centers: Centers, doubts: Doubts, worker: int, count: int, labels: Array) -> None:
+    """Label the listed rows by the reference."""
+    for lane in range(count):
+        i = doubts.rows[worker, lane]
+        for f in range(table.d):
+            doubts.tiles[worker, f, lane] = simd.read(table.values, i * table.d + f) * scale_of(table, i)
+    nearest = nearest_in_tile(_squared_tile, doubts.tiles, worker, centers, doubts.everyone, len(centers.values))[0]
+    for lane in range(count):
+        labels[doubts.rows[worker, lane]] = simd.lane_of(nearest, lane)
+
+
 @kernel
 def screen_tiles(
-    part: int, worker: int, table: Dense, tiling: Tiling, centers: Centers, codes: Codes, labels: Array, settled: Array
+    part: int,
+    worker: int,
+    table: Dense,
+    tiling: Tiling,
+    centers: Centers,
+    codes: Codes,
+    doubts: Doubts,
+    labels: Array,
+    settled: Array,
 ) -> None:
     """Euclidean labels from float32 tiles. Doubtful rows take the reference; ``settled[part]`` counts them."""
     start, stop = _tiles_of(table, tiling, part)
-    n_settled = 0
+    n_settled = n_listed = 0
     for tile in range(start, stop):
         first = tile * LANES
         nearest, clear = _screen_tile(tiling.tiles, _tile_at(table, tiling, worker, tile), codes)
         count = min(table.n - first, LANES)
         simd.store_first(labels, first, count, nearest)
         doubtful = ~clear & ((1 << count) - 1)
-        while doubtful:
-            i = first + simd.lowest_bit(doubtful)
-            labels[i] = nearest_center(_squared_row, table, i, centers)
-            doubtful &= doubtful - 1
-            n_settled += 1
+        n_settled += simd.count_bits(doubtful)
+        while doubtful or (n_listed and tile == stop - 1):
+            if doubtful:
+                doubts.rows[worker, n_listed] = first + simd.lowest_bit(doubtful)
+                doubtful &= doubtful - 1
+                n_listed += 1
+            if n_listed == LANES or (not doubtful and tile == stop - 1):
+                _settle(table, centers, doubts, worker, n_listed, labels)
+                n_listed = 0
     settled[part] = n_settled

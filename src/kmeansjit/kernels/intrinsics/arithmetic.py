@@ -94,6 +94,7 @@ maximum = Op(layerwise(_larger), "maximum")
 """``a if a > b else b``, so a NaN on either side gives ``b``."""
 fma = Op(layerwise(_named("fmuladd")), "fma")
 magnitude = Op(layerwise(_named("fabs")), "magnitude")
+root = Op(layerwise(_named("sqrt")), "root")
 rounded = Op(layerwise(_named("rint")), "rounded")
 
 
@@ -106,6 +107,17 @@ def where(mask: Any, chosen: Any, other: Any) -> Definition:
         return builder.select(flags, a, b)
 
     return shape, emit
+
+
+@op
+def compress(mask: Any, vector: Any) -> Definition:
+    """The chosen lanes, moved to the front. The others hold anything."""
+
+    def emit(context: Any, builder: Any, flags: Any, value: Any) -> Any:
+        name = f"llvm.experimental.vector.compress.{mangled(value.type)}"
+        return call(builder, name, value.type, value, flags, value.type(ir.Undefined))
+
+    return vector, emit
 
 
 @op
@@ -217,6 +229,47 @@ def _reduction(combine: Instruction) -> Callable[..., Definition]:
 least_lane = Op(_reduction(_smaller), "least_lane")
 greatest_lane = Op(_reduction(_larger), "greatest_lane")
 sum_lanes = Op(_reduction(_arithmetic("add")), "sum_lanes")
+
+
+@op
+def least_layer(vector: Any) -> Definition:
+    """Each lane's least value among the layers."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        layers = layers_of(context, builder, vector, value, vector)
+        while len(layers) > 1:
+            layers = [_smaller(builder, a, b) for a, b in zip(layers[::2], layers[1::2], strict=True)]
+        return layers[0]
+
+    return Vector(vector.dtype, vector.lanes), emit
+
+
+@op
+def least_of_layers(vector: Any) -> Definition:
+    """Lane ``i`` is the least lane of layer ``i``. Layers share shuffles, so it beats ``least_lane`` on each."""
+
+    def fold(builder: Any, a: Any, b: Any, run: int, count: int) -> Any:
+        """Halve every run of lanes in ``a`` and then ``b``, as far as ``count`` lanes of result."""
+        firsts = [lane // (run // 2) * run + lane % (run // 2) for lane in range(count)]
+        return _smaller(builder, *(shuffle(builder, a, b, [at + step for at in firsts]) for step in (0, run // 2)))
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        run = vector.lanes // 2
+        layers = [fold(builder, one, one, 2 * run, run) for one in layers_of(context, builder, vector, value, vector)]
+        while run > 1:
+            if len(layers) > 1:
+                layers = [
+                    fold(builder, a, b, run, a.type.count) for a, b in zip(layers[::2], layers[1::2], strict=True)
+                ]
+            else:
+                layers = [fold(builder, layers[0], layers[0], run, layers[0].type.count // 2)]
+            run //= 2
+        while len(layers) > 1:
+            joined = range(2 * layers[0].type.count)
+            layers = [shuffle(builder, a, b, joined) for a, b in zip(layers[::2], layers[1::2], strict=True)]
+        return layers[0]
+
+    return Vector(vector.dtype, vector.depth), emit
 
 
 @op

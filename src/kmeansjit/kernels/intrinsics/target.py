@@ -20,10 +20,13 @@ def _byte_dot() -> str | None:
 
 
 FEATURES = _features()
+_X86 = platform.machine().lower() in {"x86_64", "amd64"}
 REGISTER_BYTES = 64 if "avx512bw" in FEATURES else 32 if "avx" in FEATURES else 16
 REGISTERS = 32 if REGISTER_BYTES == 64 or platform.machine().lower() in {"arm64", "aarch64"} else 16
 BYTE_DOT = _byte_dot()
 """The instruction that multiplies and adds groups of four bytes, if there is one."""
+SHORT_DOT = 16 if "avx512bw" in FEATURES else 8 if "avx2" in FEATURES else 4 if _X86 else 0
+"""The lanes of the instruction that multiplies and adds pairs of 16-bit integers; 0 if there is none."""
 
 LANES = REGISTER_BYTES // 2
 """Rows in a tile, or centers in a panel: two registers of float32."""

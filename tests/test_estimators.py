@@ -19,7 +19,7 @@ import kmeansjit
 from kmeansjit import KMeans, k_means
 
 X = blobs(300, 4, 5)
-ESTIMATORS = ["KMeans"]
+ESTIMATORS = ["KMeans", "MiniBatchKMeans", "BisectingKMeans"]
 
 
 def expected_failures(_):

@@ -11,13 +11,15 @@ from kmeansjit.registry import register, unregister
 from kmeansjit.result import Result
 
 if TYPE_CHECKING:
-    from kmeansjit.estimators import KMeans, k_means
+    from kmeansjit.estimators import BisectingKMeans, KMeans, MiniBatchKMeans, k_means
 
 __version__ = "0.1.0"
 __all__ = [
+    "BisectingKMeans",
     "FewDistinctRowsWarning",
     "KMeans",
     "Metric",
+    "MiniBatchKMeans",
     "Result",
     "Seeder",
     "TimeLimit",

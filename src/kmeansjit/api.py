@@ -11,10 +11,8 @@ from kmeansjit.backends.inputs import as_matrix, is_sparse
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
 from kmeansjit.kernels.threads import ThreadLimit
-from kmeansjit.planning import Options, plan_of, schedule_of
+from kmeansjit.planning import DEFAULT_TOL, Options, plan_of, schedule_of
 from kmeansjit.result import Result, result_of
-
-DEFAULT_TOL = 1e-4
 
 
 class FewDistinctRowsWarning(UserWarning):

@@ -28,6 +28,9 @@ __all__ = [
     "Solution",
     "Step",
     "StoppingRule",
+    "Survey",
+    "Tree",
+    "Trials",
 ]
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -114,19 +117,56 @@ class Step(NamedTuple):
     costs: Floats
 
 
-class Coverage(Protocol):
+class Coverage(ABC):
     """Each row's cost to the nearest of the rows added so far. Add one before anything else."""
 
+    @abstractmethod
     def add(self, indices: Indices) -> None: ...
 
+    @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         """Independent draws in proportion to weight * cost. Empty if every cost is 0."""
 
+    @abstractmethod
     def gains(self, indices: Indices) -> Floats:
         """About how much adding each of these rows, alone, would lower the total cost."""
 
+    @abstractmethod
     def farthest(self) -> int:
         """A row of greatest cost."""
+
+    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        """Add the best of ``n_trials`` draws, from one to ``most`` times. Returns none if every cost is 0."""
+        drawn = self.draw(n_trials, rng)
+        if len(best := drawn[self.gains(drawn).argmax(), None] if len(drawn) > 1 else drawn):
+            self.add(best)
+        return best
+
+
+class Trials(NamedTuple):
+    """Trial ``m`` would lower the inertia by about ``gains[m]``, with clusters ``members[m]`` at ``centers_of(m)``.
+
+    Place 0 is the center that was removed or added. A place without a cluster holds -1.
+    """
+
+    gains: Floats
+    members: Indices
+    centers_of: Callable[[int], Floats]
+
+
+class Survey(Protocol):
+    """Clusters as they stand: their ``costs``, what removing each center would add to the inertia (``utilities``),
+    and in each row of ``neighbors`` the clusters that its rows would join, most popular first, then -1."""
+
+    costs: Floats
+    utilities: Floats
+    neighbors: NDArray[np.int32]
+
+    def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
+        """Each trial removes one center and adds one to a cluster with rows, then re-optimizes around both.
+
+        -1 leaves out either half of a trial.
+        """
 
 
 class Rows(ABC):
@@ -189,6 +229,10 @@ class Rows(ABC):
         """Every input row's unweighted cost to its center."""
         raise self._lacks("costs")
 
+    def weigh(self, indices: Indices) -> Floats:
+        """These rows' weights."""
+        raise self._lacks("weigh")
+
     def bounding_box(self) -> tuple[Floats, Floats]:
         """The least and the greatest value of each feature."""
         raise self._lacks("bounding_box")
@@ -200,13 +244,13 @@ class Rows(ABC):
         """About ``count`` rows in memory, weighted to stand for all. Rows far from ``centers`` are favored."""
         raise self._lacks("sample")
 
-    def split(self, centers: Floats) -> "list[Rows]":
-        """Assign, and return each cluster's rows."""
+    def split(self, centers: Floats) -> "list[Rows | None]":
+        """Assign, and return each cluster's rows, or None if it has none."""
         raise self._lacks("split")
 
-    def utilities(self, centers: Floats) -> Floats:
-        """How much the inertia would rise if each center, alone, were removed."""
-        raise self._lacks("utilities")
+    def survey(self, centers: Floats) -> Survey:
+        """Assign, and prepare to try moving centers. There must be two or more, and some cost to lower."""
+        raise self._lacks("survey")
 
     def holding(self, points: Floats, weights: Floats | None = None) -> "Rows":
         """Encoded points as rows in memory, under the same metric."""
@@ -263,11 +307,33 @@ StoppingRule: TypeAlias = Callable[[Progress], bool]
 
 
 class Solution(NamedTuple):
-    """Centers, and an inertia that they reach or beat. A refiner should return by ``time.monotonic() == deadline``."""
+    """Centers, and an inertia that they reach or beat.
+
+    A refiner should return by ``time.monotonic() == deadline``, and keep any one run within ``max_iter``.
+    """
 
     centers: Floats
     inertia: float
     deadline: float = math.inf
+    max_iter: int = 300
 
 
 Refiner: TypeAlias = Callable[[Rows, Solution, np.random.Generator], Solution]
+
+
+class Tree(NamedTuple):
+    """A binary tree of clusters, by node. Node 0 is the root, and nodes are numbered as they were made.
+
+    Attributes:
+        children: (nodes, 2), or -1 at a leaf. A row goes to the child whose center is nearer, the first on a tie.
+        centers: (nodes, d).
+        weights: each node's summed sample weight.
+        costs: each node's inertia about its own center.
+        leaves: the node of each cluster, from left to right.
+    """
+
+    children: Indices
+    centers: Floats
+    weights: Floats
+    costs: Floats
+    leaves: Indices

@@ -44,7 +44,10 @@ class Run(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """With a ``sample_size``, the search for a good start works on that many rows, on its own ``rough`` schedule."""
+    """With a ``sample_size``, the search for a good start works on that many rows, on its own ``rough`` schedule.
+
+    Unless ``finish`` is set, that search is all there is.
+    """
 
     n_clusters: int
     seeder: Seeder
@@ -53,6 +56,7 @@ class Plan(NamedTuple):
     refiner: Refiner | None
     n_init: int
     sample_size: int | None
+    finish: bool
     keep_order: bool
 
 
@@ -110,32 +114,34 @@ def _seed(rows: Rows, plan: Plan, rng: np.random.Generator) -> Floats:
 
 
 def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
+    schedule = plan.schedule
     if plan.sample_size is None:
-        trial, run = rows, lloyd(rows, _seed(rows, plan, rng), plan.schedule)
+        trial, run = rows, lloyd(rows, _seed(rows, plan, rng), schedule)
     else:
         trial = rows.sample(plan.sample_size, rng)
-        run = lloyd(trial, _seed(trial, plan, rng), plan.rough)
+        run = lloyd(trial, _seed(trial, plan, rng), plan.rough if plan.finish else schedule)
         if plan.refiner is not None:  # a second sample finds the rows that the first one served badly
             trial = rows.sample(plan.sample_size, rng, run.centers)
             run = lloyd(trial, run.centers, plan.rough)
     centers = run.centers
     if plan.refiner is not None and run.stopped_by != "time":
-        centers = plan.refiner(trial, Solution(centers, run.inertia, plan.schedule.deadline), rng).centers
+        centers = plan.refiner(trial, Solution(centers, run.inertia, schedule.deadline, schedule.max_iter), rng).centers
         if np.shape(centers) != run.centers.shape:
             raise ValueError(f"refine gave centers of shape {np.shape(centers)}, not {run.centers.shape}")
-    return run if trial is rows and centers is run.centers else lloyd(rows, centers, plan.schedule)
+    last = rows if plan.finish else trial
+    return run if last is trial and centers is run.centers else lloyd(last, centers, schedule)
 
 
-def _rounded(rows: Rows, centers: Floats) -> Floats:
+def rounded(rows: Rows, centers: Floats) -> Floats:
     return centers if rows.dtype == np.float64 else centers.astype(rows.dtype).astype(np.float64)
 
 
 def settle(rows: Rows, centers: Floats, keep_order: bool) -> tuple[Floats, Step]:
     """The centers that a fit returns: rounded, with no cluster empty, heaviest first; and their assignment."""
-    step = rows.assign(centers := _rounded(rows, centers))
+    step = rows.assign(centers := rounded(rows, centers))
     for _ in range(_SETTLING_ROUNDS):
         while (refilled := refill_empty(rows, centers, step)) is not centers:
-            earlier, step = step, rows.assign(centers := _rounded(rows, refilled))
+            earlier, step = step, rows.assign(centers := rounded(rows, refilled))
             if step.inertia >= earlier.inertia and np.count_nonzero(step.weights) <= np.count_nonzero(earlier.weights):
                 break
         if keep_order or (order := _by_falling_weight(centers, step.weights)) is None:
@@ -161,5 +167,6 @@ def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Step]:
         if time.monotonic() >= plan.schedule.deadline:
             break
         best = min(best, _attempt(rows, plan, rng), key=lambda run: run.inertia)
+    rows.expect(1)
     centers, step = settle(rows, best.centers, plan.keep_order)
     return best._replace(centers=centers, inertia=step.inertia), step

@@ -97,8 +97,11 @@ def is_array(init: Any) -> bool:
     return not isinstance(init, str) and not callable(init)
 
 
-def seeder_of(init: Any, X: Any) -> Seeder:
-    """A bare function is called as scikit-learn calls it: ``init(X, n_clusters, random_state=...)``."""
+def seeder_of(init: Any, X: Any = None) -> Seeder:
+    """A bare function is called as scikit-learn calls it: ``init(X, n_clusters, random_state=...)``.
+
+    Without ``X``, it is shown the rows that it seeds.
+    """
     if isinstance(init, str):
         return Seeder(lookup("init", init))
     if isinstance(init, Seeder):
@@ -108,7 +111,8 @@ def seeder_of(init: Any, X: Any) -> Seeder:
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         state = np.random.RandomState(rng.integers(2**31 - 1))
-        return given_centers(init(as_matrix(X).astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
+        shown = rows.take(np.arange(rows.n_rows)) if X is None else as_matrix(X)
+        return given_centers(init(shown.astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
 
     return Seeder(seed)
 

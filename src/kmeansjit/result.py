@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.contracts import Floats, Indices, Metric, Rows, Step
+from kmeansjit.contracts import Floats, Indices, Metric, Rows, Step, Tree
 from kmeansjit.driver import Iteration, Run
 from kmeansjit.kernels.threads import ThreadLimit
 
@@ -28,6 +28,7 @@ class Result:
         stopped_by: the name of the rule that ended it.
         history: one ``Iteration`` for each of its iterations.
         costs: each row's unweighted cost to its center, if ``keep_costs`` asked for them.
+        tree: for a bisecting fit, the tree that rows descend to their labels.
     """
 
     centers: NDArray[np.floating[Any]] = field(repr=False)
@@ -42,10 +43,11 @@ class Result:
     costs: Floats | None = field(repr=False)
     metric: Metric = field(repr=False)
     n_threads: int | None = field(repr=False)
+    tree: Tree | None = field(default=None, repr=False)
 
     @cached_property
     def _labeler(self) -> Labeler:
-        return Labeler(self.metric)
+        return Labeler(self.metric, self.tree)
 
     def predict(self, X: Any) -> Indices:
         """Each row's nearest center."""
@@ -60,7 +62,7 @@ class Result:
     def score(self, X: Any, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
         with ThreadLimit(self.n_threads):
-            return -self._labeler.inertia(X, self.centers, sample_weight)
+            return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
 
 
 def result_of(rows: Rows, run: Run, step: Step, keep_costs: bool, n_threads: int | None) -> Result:

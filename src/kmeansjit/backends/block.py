@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.contracts import Floats, Indices, Metric, Step
+from kmeansjit.contracts import Floats, Indices, Metric, Step, Tree
 from kmeansjit.engines.choice import Chooser
 from kmeansjit.engines.engine import Engine
 from kmeansjit.engines.layout import gathered
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.moments import Moments, tally
 from kmeansjit.engines.ordering import grouped_by
+from kmeansjit.engines.routed import RoutedEngine
 from kmeansjit.engines.tables import take
 from kmeansjit.engines.tiled import DirectEngine
 from kmeansjit.kernels.medians import cluster_medians
@@ -19,7 +20,7 @@ from kmeansjit.kernels.threads import workers_for
 
 _LOST_DIGITS = 2.0**20
 """If the sums behind an inertia are this much larger than it is, it is summed again row by row."""
-_REVIEWS = frozenset({1, 3, 8})
+_REVIEWS = frozenset({1, 3, 8, 20})
 """An engine is judged after this many assignments."""
 
 
@@ -32,6 +33,8 @@ class AssignedBlock:
     """Implements ``contracts.Block``. Costs are the reference's, before the measure's ``cost_scale``."""
 
     engine: Engine
+    tree: Tree | None = None
+    """If set, rows descend it to their labels."""
     latest_means: Floats = np.empty((0, 0))
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
@@ -45,9 +48,10 @@ class AssignedBlock:
     def _prepare(self, k: int) -> None:
         chooser = self.chooser
         if k != len(self.centers):
-            self.engine, self._age, self._moments = chooser.make(chooser.kind(k), k), 0, None
+            routed = self.tree and RoutedEngine(chooser.plain, self._measure, k, self.tree)
+            self.engine, self._age, self._moments = routed or chooser.make(chooser.kind(k), k), 0, None
             self._earlier = self.engine.labels[:0]
-        elif self._age in _REVIEWS and type(self.engine) is not DirectEngine:
+        elif self._age in _REVIEWS and type(self.engine) not in {DirectEngine, RoutedEngine}:
             old = self.engine
             kind = chooser.judge(old, self._age)
             if kind is not type(old):

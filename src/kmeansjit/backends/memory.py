@@ -1,20 +1,23 @@
 """The back end for arrays and sparse matrices that fit in memory."""
 
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit.backends.block import AssignedBlock, no_finite_cost
 from kmeansjit.backends.inputs import LARGEST_VALUE, as_table
 from kmeansjit.backends.labeling import label_once
-from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step
+from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step, Survey, Tree
 from kmeansjit.engines.buffers import frozen
 from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
 from kmeansjit.engines.coverage import coverage_of
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.ordering import grouped_by
+from kmeansjit.engines.ordering import grouped_by, stratified
+from kmeansjit.engines.survey import TileSurvey
 from kmeansjit.engines.tables import NOTHING, dense, subset, take
-from kmeansjit.engines.utilities import utilities_of
 from kmeansjit.kernels.table import Sparse, Table
 
 Summary = TypeVar("Summary")
@@ -58,11 +61,24 @@ class MemoryRows(Rows):
     def _like(self, table: Table) -> "MemoryRows":
         return MemoryRows(table, self.metric, self._measure, self._algorithm)
 
+    def routed(self, tree: Tree) -> "MemoryRows":
+        """The same rows, labeled by the leaves that they reach."""
+        rows = self._like(self._input)
+        rows._block.tree = tree
+        return rows
+
     def take(self, indices: Indices) -> Floats:
+        return take(self.table, self._checked(indices))
+
+    def weigh(self, indices: Indices) -> Floats:
+        indices = self._checked(indices)
+        return self.table.weights[indices] if len(self.table.weights) else np.ones(len(indices))
+
+    def _checked(self, indices: Indices) -> Indices:
         indices = np.asarray(indices).reshape(-1)
         if len(indices) and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < self.n_rows):
             raise IndexError(f"row indices must be integers from 0 to {self.n_rows - 1}")
-        return take(self.table, indices)
+        return indices
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         count = min(count, self.n_rows)
@@ -134,8 +150,8 @@ class MemoryRows(Rows):
 
     def labels(self, centers: Floats) -> Indices:
         if self.input_rows is None:
-            return self._block.engine.layout.restore(self._block.engine.labels)
-        labels = label_once(self._input, self._measure, self._measure.centers(centers))
+            return self._in_order(self._block.engine.labels)
+        labels = label_once(self._input, self._measure, self._measure.centers(centers), self._block.tree)
         if labels.min() < 0:
             raise no_finite_cost(self.metric, int(labels.argmin()))
         return labels
@@ -166,36 +182,57 @@ class MemoryRows(Rows):
     def coverage(self) -> Coverage:
         return coverage_of(self._block.chooser)
 
+    @cached_property
+    def _running_weight(self) -> Floats:
+        return np.cumsum(self.table.weights)
+
+    def _in_order(self, values: NDArray[Any]) -> NDArray[Any]:
+        return self._block.engine.layout.restore(values)
+
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        """Half of the draws go by weight and half by cost (Bachem et al., "Lightweight Coresets", 2018)."""
-        table = self.table
-        if centers is None and not len(table.weights):
-            rows = np.sort(self.draw(count, rng))
-            return self._like(subset(table, rows)._replace(weights=frozen(np.full(len(rows), table.n / len(rows)))))
-        chances: Any = 1 / self.total_weight
-        if centers is not None and (inertia := self.assign(centers).costs.sum()) > 0:
-            table = self._block.engine.table
-            chances = self._block.costs(centers) * (self._measure.cost_scale / inertia / 2) + chances / 2
-        weights = table.weights if len(table.weights) else np.ones(table.n)
-        running = np.cumsum(chances * weights)
-        draws = np.searchsorted(running, (np.arange(count) + rng.random(count)) * (running[-1] / count))
-        rows, repeats = np.unique(np.minimum(draws, table.n - 1), return_counts=True)
-        stands_for = repeats / (count * np.broadcast_to(chances, table.n)[rows])
-        return self._like(subset(table, rows)._replace(weights=frozen(stands_for)))
+        """Half of the draws go by weight and half by cost (Bachem et al., "Lightweight Coresets", 2018).
 
-    def split(self, centers: Floats) -> list[Rows]:
-        self.assign(centers)
-        engine = self._block.engine
-        order, starts = grouped_by(engine.labels, len(centers))
-        return [self._like(subset(engine.table, rows)) for rows in np.split(order, starts[1:-1])]
+        Draws are stratified. Without ``centers``, they take time in proportion to their number.
+        """
+        table, count = self.table, min(count, self.n_rows)
+        inertia = 0 if centers is None else self.assign(centers).costs.sum() / self._measure.cost_scale
+        if centers is not None and inertia > 0:
+            chances = self._in_order(self._block.costs(centers) / (2 * inertia) + 1 / (2 * self.total_weight))
+            rows, repeats = _draws(np.cumsum(chances * table.weights if len(table.weights) else chances), count, rng)
+            weights = repeats / (count * chances[rows])
+        elif len(table.weights):
+            rows, repeats = _draws(self._running_weight, count, rng)
+            weights = repeats * (self.total_weight / count)
+        else:
+            rows, weights = stratified(table.n, rng.random(count)), np.full(count, table.n / count)
+        sample = self._like(subset(table, rows)._replace(weights=frozen(weights)))
+        sample._block.chooser.plain.parent = self._block.chooser.plain
+        return sample
 
-    def utilities(self, centers: Floats) -> Floats:
+    def split(self, centers: Floats) -> list[Rows | None]:
         self.assign(centers)
-        return utilities_of(self._block.engine, self._block.centers) * self._measure.cost_scale
+        order, starts = grouped_by(self._in_order(self._block.engine.labels), len(centers))
+        return [self._like(subset(self.table, order[a:b])) if a < b else None for a, b in pairwise(starts.tolist())]
+
+    def survey(self, centers: Floats) -> Survey:
+        if self._measure.sparse:
+            raise self._lacks("survey")
+        mean_cost = float(np.add.reduce(self.assign(centers).costs)) / self.total_weight / self._measure.cost_scale
+        centers = self._block.means()[0] if self.metric.unit_rows else self._block.centers  # trials move to means
+        return TileSurvey(self.table, self._measure, self._in_order(self._block.engine.labels), centers, mean_cost)
+
+    def offers(self, *operations: str) -> bool:
+        return not (self._measure.sparse and "survey" in operations)
 
     def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
         table = dense(np.array(points, self._measure.dtype), NOTHING if weights is None else np.array(weights, float))
         return MemoryRows(table, self.metric, Measure(self.metric, table), "auto")
+
+
+def _draws(running: Floats, count: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """One draw from each equal stretch of the running chances: the rows drawn, and how often."""
+    drawn = running.searchsorted((np.arange(count) + rng.random(count)) * (running[-1] / count))
+    return np.unique(np.minimum(drawn, len(running) - 1), return_counts=True)
 
 
 def _equal(a: Floats, b: Floats) -> bool:

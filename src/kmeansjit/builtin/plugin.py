@@ -6,7 +6,7 @@ from typing import Any
 import pluggy
 
 from kmeansjit.backends.memory import memory_rows
-from kmeansjit.builtin import seeders, stopping
+from kmeansjit.builtin import line, seeders, stopping, swaps, trees
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
 
@@ -26,6 +26,8 @@ def kmeansjit_seeders() -> Mapping[str, Any]:
         "random": seeders.random_rows,
         "uniform": seeders.uniform,
         "farthest": seeders.farthest,
+        "bisecting": trees.bisecting,
+        "two-level": trees.two_level,
     }
 
 
@@ -36,7 +38,7 @@ def kmeansjit_stopping_rules() -> Mapping[str, StoppingRule]:
 
 @hookimpl
 def kmeansjit_refiners() -> Mapping[str, Refiner]:
-    return {}
+    return {"swap": swaps.swap, "long-swap": swaps.long_swap, "line": line.line_optimum}
 
 
 @hookimpl(trylast=True)

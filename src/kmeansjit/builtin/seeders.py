@@ -17,14 +17,10 @@ def _padded(chosen: list[int], n_clusters: int) -> Indices:
 
 def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
     n_trials = n_trials or 2 + int(math.log(n_clusters))
-    coverage, best = rows.coverage(), rows.draw(1, rng)
-    chosen = [int(best[0])]
-    while len(chosen) < n_clusters:
-        coverage.add(best)
-        if not len(candidates := coverage.draw(n_trials, rng)):
-            break
-        best = candidates[coverage.gains(candidates).argmax(), None] if n_trials > 1 else candidates
-        chosen.append(int(best[0]))
+    coverage, chosen = rows.coverage(), rows.draw(1, rng).tolist()
+    coverage.add(np.array(chosen))
+    while len(chosen) < n_clusters and len(added := coverage.add_best(n_trials, n_clusters - len(chosen), rng)):
+        chosen += added.tolist()
     return _padded(chosen, n_clusters)
 
 
@@ -72,4 +68,5 @@ def random_rows(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats
 def uniform(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     """Points drawn evenly from the data's bounding box."""
     low, high = rows.bounding_box()
-    return rng.uniform(low, high, (n_clusters, rows.n_features))
+    points = rng.uniform(low, high, (n_clusters, rows.n_features))
+    return points / np.linalg.norm(points, axis=1, keepdims=True) if rows.metric.unit_rows else points

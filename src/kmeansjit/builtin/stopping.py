@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-from kmeansjit.contracts import Progress
+from kmeansjit.contracts import Progress, StoppingRule
 
 
 def labels(progress: Progress) -> bool:
@@ -31,3 +31,7 @@ class TimeLimit:
     def __post_init__(self) -> None:
         if not isinstance(self.seconds, Real) or not 0 <= self.seconds < math.inf:
             raise ValueError(f"a time limit must be a non-negative number of seconds, not {self.seconds!r}")
+
+
+SLOWING: dict[str, StoppingRule] = {"labels": labels, "inertia": inertia}
+"""For runs that only prepare the way."""

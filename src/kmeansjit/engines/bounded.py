@@ -61,7 +61,7 @@ class BoundedEngine(Engine):
         )
         self._effort, self._spare = np.empty((self._n_parts, 2), np.intp), row_scratch(1, d)
         self._last: Floats | None = None
-        self._renamed = False
+        self._renamed = self._ties_stale = False
 
     def _tiles(self, scorer: Scorer) -> PanelSet:
         tiles = PanelSet(scorer, self.layout, self.measure, self.table.n)
@@ -73,19 +73,22 @@ class BoundedEngine(Engine):
         values = centers.values[self._margins.names] if self._renamed else centers.values
         if self._last is not None:
             measure.drift(self._last, values, tiles, self._margins.drift)
+        if self._ties_stale:  # a tile is skipped if its centers have not drifted
+            self._margins.drift[:] += np.float32(1e-37)
         encode_rows.using(scorer.encode_row)(1, 1, dense(values), tiles.frame, self._codes, self.k, self._spare)
         assign_tiles.using(scorer.score, scorer.floor, *measure.spacing, measure.row_cost)(
             self._n_parts, self._n_workers, self.table, centers, tiles, self._codes, self._margins, self._scratch,
             self.labels, self._effort,
         )  # fmt: skip
-        self._last = values
+        self._last, self._ties_stale = values, False
 
     def effort(self) -> Effort:
         scored, settled = np.add.reduce(self._effort).tolist()
         return Effort(scored / len(self._margins.reach) / self.k, settled / self.table.n)
 
     def renumber(self, order: Indices, rank: Indices) -> None:
-        self._margins.names[:], self._renamed = rank[self._margins.names], True
+        self._margins.names[:] = rank[self._margins.names]
+        self._renamed = self._ties_stale = True
 
 
 class NarrowEngine(BoundedEngine):

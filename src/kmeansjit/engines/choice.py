@@ -93,6 +93,13 @@ class Chooser:
             return prices
         calls, coded = SMALL_CYCLES / n, measure.euclidean and d <= MOST_CODED_FEATURES
         sorting = 0 if "order" in vars(vars(self).get("folded", self.plain)) else 20 * calls + pricing.sorting(d)
+        dense = _Price(
+            calls * (0.5 if self.plain.parent else 1.5) + d,
+            calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)),
+        )
+        prices |= {DenseEngine: dense} if measure.euclidean else {}
+        if min(price.over(self.horizon) for price in prices.values()) < 4 * calls:  # any other takes that to set up
+            return prices
         for kind, scorer in [(BoundedEngine, measure.scorer), (NarrowEngine, SHORTS)][: 1 + coded]:
             if kept and measure.to_distance is not None:
                 scoring = partial(
@@ -102,7 +109,6 @@ class Chooser:
                 prices[kind] = _Price(sorting + 4 * calls + 1.5 * pricing.coding(d) + scoring(k) - scoring(0), each)
         if not measure.euclidean:
             return prices
-        prices[DenseEngine] = _Price(2 * calls + d, calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)))
         panels = ceil_div(k, LANES)
         for kind, scorer in [(GroupedEngine, measure.scorer), (ScreenedEngine, BYTES)][: 1 + coded]:
             scoring = partial(pricing.grouped, d, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0))
@@ -123,6 +129,8 @@ class Chooser:
     def judge(self, engine: Engine, age: int) -> type[Engine]:
         """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
         kind, (scored, self._settled[type(engine)]) = type(engine), engine.effort()
+        if age >= self.horizon == USUAL_PASSES:  # a run that has lasted this long tends to last much longer
+            self.horizon *= 3
         if kind is BoxedEngine:
             self._boxed_share = scored
         elif age > 1 and isinstance(engine, BoundedEngine | GroupedEngine):

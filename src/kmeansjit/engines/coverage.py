@@ -10,24 +10,37 @@ from kmeansjit.engines.coding import MOST_CODED_FEATURES, PanelSet, row_codes, r
 from kmeansjit.engines.engine import padded_range
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense, take
+from kmeansjit.engines.tables import NOTHING, dense, take
 from kmeansjit.kernels.boxes import FAN, PART_ROWS
 from kmeansjit.kernels.codes import Codes, encode_rows
-from kmeansjit.kernels.coverage import NODE_ROWS, Ledger, cover_from_pool, cover_tiles, draw_rows, score_pool
+from kmeansjit.kernels.coverage import (
+    NODE_ROWS,
+    Greedy,
+    Ledger,
+    add_best_rows,
+    cover_from_pool,
+    cover_tiles,
+    draw_rows,
+    score_pool,
+)
 from kmeansjit.kernels.groups import BLOCK
 from kmeansjit.kernels.intrinsics.target import BYTE_DOT
 from kmeansjit.kernels.scorers import BYTES
 from kmeansjit.kernels.simd import LANES, STRIP
-from kmeansjit.kernels.table import Table
+from kmeansjit.kernels.table import Centers, Table
 from kmeansjit.kernels.threads import workers_for
 
+_SHORT_PASS = 250_000
+"""Cycles below which returning to Python between passes costs more than threads win back."""
+_LONGEST_CALL = 1e8
+"""Cycles after which a kernel returns, so that Ctrl-C is heard."""
 _POOL = 32
 """Candidates scored in one pass over the rows. It serves about three greedy steps."""
 _POOL_FROM_FEATURES = 40
 _BOXES_UP_TO_FEATURES, _BOXES_FROM_ROWS = 12, 30_000
 
 
-class _Ledgered:
+class _Ledgered(Coverage):
     """Until a row is added, every cost is infinite."""
 
     def __init__(self, table: Table, layout: Layout, measure: Measure) -> None:
@@ -58,20 +71,37 @@ class TileCoverage(_Ledgered):
 
     _capacity = 0
 
-    def _cover(self, indices: Indices, commit: bool) -> Floats:
-        layout, count, (*_, n, d) = self._layout, len(indices), self._layout.table
+    def _cycles(self, count: int) -> float:
+        """For a pass with this many candidates, for which it also makes room."""
+        *_, n, d = self._layout.table
         if count > self._capacity:
             self._capacity, self._everyone = count, padded_range(count)
             self._most_workers = workers_for(n * pricing.direct(d, count))
             self._lists = per_worker(self._most_workers, (4, count + STRIP), np.int32)
-        visited = min(1, 2 * d / (1 + self._n_added)) if layout.in_order else 1
-        n_workers = min(workers_for(n * visited * pricing.direct(d, count)), self._most_workers)
-        centers, gains = self._measure.centers(take(self._input, indices)), np.empty((self._n_parts, count))
+        visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
+        return n * visited * pricing.direct(d, count)
+
+    def _cover(self, indices: Indices, commit: bool) -> Floats:
+        layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)
+        centers, gains = self._measure.centers(take(self._input, indices)), np.empty((self._n_parts, len(indices)))
         cover_tiles.using(self._measure.cost.of_tile)(
             self._n_parts, n_workers, layout.tiles, layout.boxes, self._ledger, centers, self._everyone, self._lists,
             commit, gains,
         )  # fmt: skip
         return gains
+
+    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        if (cycles := self._cycles(n_trials)) > _SHORT_PASS and self._n_parts > 1:
+            return super().add_best(n_trials, most, rng)
+        layout, measure, count = self._layout, self._measure, min(most, 1 + int(_LONGEST_CALL / cycles))
+        chosen, gains = np.full(count, -1), np.empty((self._n_parts, n_trials))
+        greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
+        centers = Centers(np.zeros((n_trials, layout.table.d), measure.dtype), NOTHING, measure.params)
+        add_best_rows.using(measure.cost.of_tile)(
+            1, 1, layout.tiles, layout.boxes, self._ledger, centers, self._everyone, self._lists, greedy
+        )
+        self._n_added += count
+        return self._input_rows(chosen[chosen >= 0])
 
     def gains(self, indices: Indices) -> Floats:
         return np.asarray(np.add.reduce(self._cover(indices, False)) * self._measure.cost_scale)

@@ -1,5 +1,6 @@
 """Rows in some order, with the forms of them that engines derive and share."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ from kmeansjit.kernels.tiles import Tiling, pack_tiles
 
 Form = TypeVar("Form")
 
+_FEW_PLACES = 500_000
+"""NumPy gathers this many in a millisecond, with nothing to compile."""
 _FRAME_ROWS = 128
 """Rows that place the frame. Their mean's noise adds under 1% to a row's squared length."""
 
@@ -30,19 +33,21 @@ def unframed(d: int) -> Frame:
 
 
 def _scale_for(extent: float) -> float:
-    return float(np.ldexp(1.0, -max(np.frexp(extent)[1], -1000)))
+    return math.ldexp(1.0, -max(math.frexp(extent)[1], -1000))
 
 
 def frame_around(points: Floats) -> Frame:
     """Centered on the bulk of the points, which it scales to about 1; stray ones are ignored."""
     points = points[:: ceil_div(len(points), _FRAME_ROWS)]
-    reach = np.abs(points - points.mean(axis=0)).max(axis=1)
-    bulk = points[reach <= 2 * np.sort(reach)[len(reach) // 2]]
-    shift = bulk.mean(axis=0)
+    reach = np.maximum.reduce(np.abs(points - np.add.reduce(points) / len(points)), axis=1)
+    bulk = points[reach <= 2 * sorted(reach.tolist())[len(reach) // 2]]
+    shift = np.add.reduce(bulk) / len(bulk)
     return Frame(shift, _scale_for(np.abs(bulk - shift).max() or np.abs(points - shift).max()))
 
 
 def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
+    if len(places) < _FEW_PLACES:
+        return values.take(places)
     out, (n_parts, n_workers, size) = np.empty(len(places), values.dtype), cut(len(places), 2)
     gather(n_parts, n_workers, values, places, size, out)
     return out
@@ -59,6 +64,8 @@ class Layout:
     repeats: Indices | None = None
     restore: Callable[[NDArray[Any]], NDArray[Any]] = staticmethod(np.ndarray.copy)
     """Gives a copy of per-row values, in the input's order."""
+    parent: "Layout | None" = None
+    """Rows that these are a fair sample of, and whose frame suits them."""
     in_order = False
     """Whether near rows are neighbors."""
 
@@ -81,6 +88,8 @@ class Layout:
     @cached_property
     def frame(self) -> Frame:
         table = self.table
+        if self.parent is not None:
+            return self.parent.frame
         if isinstance(table, Sparse):
             sample = table.values[:: 1 + len(table.values) // _FRAME_ROWS].astype(float)
             scale = 1.0 if len(table.scales) else _scale_for(np.abs(sample).max(initial=0))

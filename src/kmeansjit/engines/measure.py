@@ -16,6 +16,9 @@ from kmeansjit.kernels.reference import SQUARED, Cost, cost_rows, squared_sparse
 from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels, Scorer, term_scorer
 from kmeansjit.kernels.table import Centers, Sparse, Table, prefetch_dense, prefetch_sparse
 
+_FEW_VALUES = 8192
+"""NumPy is done with this many before a kernel has started."""
+
 
 def _root(cost: float) -> float:
     return math.sqrt(cost)
@@ -88,7 +91,9 @@ class Measure:
         return out
 
     def shifts(self, before: Floats, after: Floats) -> Floats:
-        """The reference cost from each center to its successor."""
+        """The reference cost from each center to its successor, but for rounding."""
+        if self.euclidean and after.size < _FEW_VALUES:
+            return np.vecdot(gaps := after - before, gaps)
         centers = Centers(frozen(np.ascontiguousarray(after, self.dtype)), NOTHING, self.params)
         return self.costs(dense(np.ascontiguousarray(before, self.dtype)), centers, np.arange(len(after), dtype="i4"))
 

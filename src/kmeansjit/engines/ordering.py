@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmeansjit.contracts import Indices
+from kmeansjit.contracts import Floats, Indices
 from kmeansjit.engines.buffers import ceil_div
 from kmeansjit.engines.tables import take
 from kmeansjit.kernels.ordering import ROUTE_ROWS, Tree, grow_level, route_rows, sort_by_key
@@ -21,10 +21,15 @@ def grouped_by(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
     return order, starts[:-1]
 
 
+def stratified(n: int, fractions: Floats) -> Indices:
+    """One row from each of ``len(fractions)`` equal stretches, that far into it."""
+    edges = np.arange(0, n * (len(fractions) + 1), n) // len(fractions)
+    return edges[:-1] + (fractions * (edges[1:] - edges[:-1])).astype(np.intp)
+
+
 def scattered(n: int, count: int) -> Indices:
-    """One row from each of ``count`` equal stretches, at places that no period in the data lines up with."""
-    steps = np.arange(count)
-    return steps * n // count + (steps * 2654435761 >> 11) % (n // count)
+    """Stratified rows, at places that no period in the data lines up with."""
+    return stratified(n, (np.arange(count) * 2654435761 >> 11 & 0xFFFF) / 0x10000)
 
 
 def spatial_order(table: Table) -> Indices:

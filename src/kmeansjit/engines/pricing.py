@@ -8,6 +8,7 @@ from kmeansjit.kernels.intrinsics.target import BYTE_DOT, LANES, SHORT_DOT
 from kmeansjit.kernels.scorers import BYTES, SHORTS, Scorer
 
 _SPEEDS = {BYTES: {"vnni": 4, "sdot": 4, "avx2": 2, None: 0.25}[BYTE_DOT], SHORTS: 2 if SHORT_DOT else 0.5}
+_BYTES_PER_CYCLE = 8
 _STEP = 2 if LANES == 32 else 1
 """Cycles for one feature of a whole tile. Narrower vectors issue twice as often."""
 
@@ -22,11 +23,11 @@ def rowwise(d: float, k: int) -> float:
 
 
 def direct(d: int, k: int, itemsize: int = 8) -> float:
-    return 2 + k * (d + 2) * itemsize * _STEP / (2.5 * LANES)
+    return 2 + d * itemsize / _BYTES_PER_CYCLE + k * (d + 2) * itemsize * _STEP / (2.5 * LANES)
 
 
 def dense(d: int, k: int, settled: float = 0) -> float:
-    return 2 + d / 4 + (k + 4) * (d + 2) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
+    return 2 + d * 2 / _BYTES_PER_CYCLE + (k + 4) * (d + 2) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
 
 
 def boxed(d: int, k: int, rivals: float) -> float:

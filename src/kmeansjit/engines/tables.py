@@ -63,7 +63,7 @@ def subset(table: Table, indices: Indices) -> Table:
     """A copy of some rows, with their weights and scales."""
     weights, scales = (frozen(side[indices]) if len(side) else side for side in (table.weights, table.scales))
     if isinstance(table, Dense):
-        return dense(table.values.take(indices, axis=0), weights, scales)
+        return dense(table.values.take(indices, axis=0, mode="clip"), weights, scales)
     lengths = table.starts[1:][indices] - table.starts[indices]
     starts = np.concatenate([[0], np.cumsum(lengths)]).astype(table.starts.dtype)
     places = np.repeat(table.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])

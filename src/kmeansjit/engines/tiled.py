@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmeansjit.contracts import Floats
+from kmeansjit.contracts import Indices
 from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.coding import center_codes
@@ -19,7 +19,7 @@ from kmeansjit.kernels.table import Centers
 from kmeansjit.kernels.threads import workers_for
 from kmeansjit.kernels.tiles import Doubts, Tiling, label_tiles, screen_tiles
 
-_NO_COSTS = np.empty((2, 0))
+_NO_COSTS = np.empty(0)
 
 
 class RowwiseEngine(Engine):
@@ -41,13 +41,7 @@ class DirectEngine(Engine):
         self._tiling = Tiling(tiles, unframed(self.table.d), size, not layout.kept, layout.kept)
         self._picks, self._costs = padded_range(k), _NO_COSTS
         if layout.kept and not measure.euclidean:
-            self.keep_costs()
-
-    def keep_costs(self) -> Floats:
-        """(2, n): from the next assignment on, each row's lowest and next lowest cost."""
-        self._costs = np.empty((2, self.table.n))
-        self.costs = self._costs[0]
-        return self._costs
+            self.costs = self._costs = np.empty(self.table.n)
 
     def assign(self, centers: Centers) -> None:
         label_tiles.using(self.measure.cost.of_tile)(
@@ -63,7 +57,8 @@ class DenseEngine(Engine):
         self._cut = cut(ceil_div(self.table.n, LANES), LANES * pricing.dense(self.table.d, k), least=32)
         n_workers = self._cut.n_workers
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
-        self._doubts = Doubts(rows, tiles, padded_range(k))
+        marks = np.empty(ceil_div(self.table.n, LANES) * layout.kept, bool)
+        self._doubts, self._last = Doubts(rows, tiles, padded_range(k), marks, only_marked=False), np.empty(0)
         self._codes = center_codes(FLOATS, ceil_div(k, STRIP) * STRIP, self.table.d, np.float32)
         self._codes.facts[k:, SQUARE] = np.inf
         self._settled, self._unused = np.empty(self._cut.n_parts, np.intp), np.empty((1, 0), np.float32)
@@ -73,11 +68,17 @@ class DenseEngine(Engine):
         fresh = DenseEngine not in layout.forms
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
-        tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts
+        same = self._doubts.only_marked and not fresh and np.array_equal(centers.values, self._last)
+        tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts._replace(only_marked=same)
+        self._doubts, self._last = doubts._replace(only_marked=False), centers.values
         screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, doubts, self.labels, self._settled)
 
     def effort(self) -> Effort:
         return Effort(1.0, int(self._settled.sum()) * self.k / self.table.n)
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        """Only ties can go another way."""
+        self._doubts, self._last = self._doubts._replace(only_marked=True), self._last[order]
 
 
 class BoxedEngine(Engine):

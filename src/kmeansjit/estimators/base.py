@@ -13,7 +13,7 @@ from kmeansjit.contracts import Indices
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.result import Result
 
-_RESULT_FIELDS = "labels", "inertia", "sizes", "weights", "n_iter", "converged", "stopped_by", "history", "costs"
+RESULT_FIELDS = "labels", "inertia", "sizes", "weights", "n_iter", "converged", "stopped_by", "history", "costs"
 
 
 class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -33,8 +33,8 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
 
     def _keep(self, X: Any, result: Result) -> None:
         self._note_features(X, result.centers.shape[1])
-        self.cluster_centers_, self._labeler = result.centers, Labeler(result.metric)
-        for name in _RESULT_FIELDS:
+        self.cluster_centers_, self._labeler = result.centers, result._labeler
+        for name in RESULT_FIELDS:
             setattr(self, f"{name}_", getattr(result, name))
 
     def _note_features(self, X: Any, n_features: int) -> None:
@@ -75,4 +75,4 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
         with self._threads_for(X):
-            return -self._labeler.inertia(X, np.asarray(self.cluster_centers_), sample_weight)
+            return -self._labeler.labels_and_inertia(X, np.asarray(self.cluster_centers_), sample_weight)[1]

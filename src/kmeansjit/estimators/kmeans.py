@@ -55,7 +55,7 @@ class KMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        result = api.fit(X, sample_weight, Options._make([getattr(self, name) for name in Options._fields]))
+        result = api.fit(X, sample_weight, Options.of(self))
         api.warn_if_empty(result, ConvergenceWarning)
         self._keep(X, result)
         return self

@@ -7,7 +7,7 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.kernels.codes import Codes
-from kmeansjit.kernels.jit import Array, Op, helper, kernel
+from kmeansjit.kernels.jit import Array, Kernel, Op, helper, kernel
 from kmeansjit.kernels.scorers import Panels, Strip, squared_ceiling
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Table
@@ -57,8 +57,8 @@ def _descend(masses: Array, factors: Array, start: int, count: int, target: floa
     return chosen, target
 
 
-@kernel
-def draw_rows(part: int, worker: int, ledger: Ledger, uniforms: Array, running: Array, out: Array) -> None:
+@helper
+def _draw_rows(part: int, worker: int, ledger: Ledger, uniforms: Array, running: Array, out: Array) -> None:
     """One row for each uniform number, with chance in proportion to its mass; -1 if no mass is left."""
     total, plain = 0.0, ledger.weights[:0]
     for node in range(len(running)):
@@ -93,8 +93,8 @@ def _mark_out_of_reach(
     return shared
 
 
-@kernel
-def cover_tiles(
+@helper
+def _cover_tiles(
     cost: Op,
     part: int,
     worker: int,
@@ -141,6 +141,59 @@ def cover_tiles(
                 _refresh_tile(ledger, t)
         if commit:
             _refresh_node(ledger, node)
+
+
+draw_rows, cover_tiles = Kernel(_draw_rows), Kernel(_cover_tiles)
+
+
+class Greedy(NamedTuple):
+    """Step ``s`` draws with ``uniforms[s]``, and leaves the row that it adds in ``chosen[s]``. The rest is scratch."""
+
+    uniforms: Array
+    chosen: Array
+    drawn: Array
+    running: Array
+    gains: Array
+
+
+@kernel
+def add_best_rows(
+    cost: Op,
+    part: int,
+    worker: int,
+    tiles: Array,
+    boxes: Boxes,
+    ledger: Ledger,
+    centers: Centers,
+    everyone: Array,
+    lists: Array,
+    greedy: Greedy,
+) -> None:
+    """Many greedy steps on one thread, for when each is too short to return from. ``centers`` is scratch.
+
+    A step that finds no cost left chooses -1, and is the last.
+    """
+    n_trials, gains = greedy.uniforms.shape[1], greedy.gains
+    for step in range(len(greedy.uniforms)):
+        _draw_rows(0, 0, ledger, greedy.uniforms[step], greedy.running, greedy.drawn)
+        greedy.chosen[step] = greedy.drawn[0]
+        if greedy.drawn[0] < 0:
+            return
+        for commit in range(n_trials == 1, 2):
+            trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
+            for p in range(len(trial.values)):
+                i = greedy.chosen[step] if commit else greedy.drawn[p]
+                for f in range(tiles.shape[1]):
+                    trial.values[p, f] = tiles[i // LANES, f, i % LANES]
+            for section in range(len(gains)):
+                _cover_tiles(cost, section, 0, tiles, boxes, ledger, trial, everyone, lists, commit == 1, gains)
+            most = -1.0
+            for p in range(0 if commit else n_trials):
+                total = 0.0
+                for section in range(len(gains)):
+                    total += gains[section, p]
+                if total > most:
+                    most, greedy.chosen[step] = total, greedy.drawn[p]
 
 
 @kernel

@@ -5,6 +5,7 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.codes import TINY, Codes
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.kernels.reference import add_squared_gap
 from kmeansjit.kernels.scorers import LARGEST_FLOOR, Panels, Strip, term_scorer
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Sparse, Table, scale_of
@@ -13,12 +14,7 @@ BLOCK = 64
 """Rows at a time: few enough that their output lines stay cached from one panel to the next."""
 
 
-@helper
-def _add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-    return simd.fma(x - c, x - c, total)
-
-
-squared_dense_scores = term_scorer(_add_squared_gap).score
+squared_dense_scores = term_scorer(add_squared_gap).score
 
 
 @helper

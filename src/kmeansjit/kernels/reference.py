@@ -114,6 +114,12 @@ def term_step(term: Op, fold: str, takes_params: bool) -> Op:
     return helper(folds[fold])
 
 
+@helper
+def add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+    """The step of a squared distance that need not match the reference bit for bit."""
+    return simd.fma(x - c, x - c, total)
+
+
 def term_cost(step: Op) -> Cost:
     def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
         total = simd.convert(simd.full(1, 0.0), centers.values)
@@ -160,3 +166,22 @@ def cost_rows(
     """``out[i]`` becomes the cost of row ``i`` to center ``labels[i]``."""
     for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
         out[i] = cost(table, i, centers, labels[i])
+
+
+@kernel
+def descend_tree(
+    cost: Op, part: int, worker: int, table: Table, centers: Centers, children: Array, part_rows: int, nodes: Array
+) -> None:
+    """``nodes[i]`` becomes the leaf that row ``i`` reaches, or -1. Rows go level by level, so their work overlaps."""
+    start, stop = part * part_rows, min((part + 1) * part_rows, table.n)
+    for i in range(start, stop):
+        nodes[i] = 0
+    descending = True
+    while descending:
+        descending = False
+        for i in range(start, stop):
+            if nodes[i] >= 0 and children[nodes[i], 0] >= 0:
+                left = children[nodes[i], 0]
+                first, second = cost(table, i, centers, left), cost(table, i, centers, left + 1)
+                nodes[i] = left + (second < first) if first + second < np.inf else -1
+                descending = True

@@ -31,11 +31,16 @@ class Tiling(NamedTuple):
 
 
 class Doubts(NamedTuple):
-    """For each worker, a list of ``rows`` that the screen could not settle, and a float64 tile to gather them in."""
+    """For each worker, a list of ``rows`` that the screen could not settle, and a float64 tile to gather them in.
+
+    ``marks``, unless empty, records which tiles had such rows. If ``only_marked``, the others are skipped.
+    """
 
     rows: Array
     tiles: Array
     everyone: Array
+    marks: Array
+    only_marked: bool
 
 
 @helper
@@ -83,15 +88,13 @@ def pack_tiles(part: int, worker: int, table: Dense, tiling: Tiling) -> None:
 
 
 @helper
-def nearest_in_tile(
-    cost: Op, tiles: Array, t: int, centers: Centers, picks: Array, count: int
-) -> tuple[Lanes, Lanes, Lanes]:
-    """Each lane's first nearest of ``picks[:count]``, its cost, and the next lowest cost.
+def nearest_in_tile(cost: Op, tiles: Array, t: int, centers: Centers, picks: Array, count: int) -> tuple[Lanes, Lanes]:
+    """Each lane's first nearest of ``picks[:count]``, and its cost.
 
     The label is -1 where no cost is finite or one is NaN. ``picks`` has ``STRIP`` valid entries to spare.
     """
     least = simd.convert(simd.full(LANES, np.inf), centers.values)
-    second, total, labels = least, simd.full_like(least, 0), simd.full(LANES, np.int32(-1))
+    total, labels = simd.full_like(least, 0), simd.full(LANES, np.int32(-1))
     p = 0
     while p < count:
         costs = cost(tiles, t, centers, picks, p)
@@ -99,10 +102,9 @@ def nearest_in_tile(
             if p < count:
                 one = simd.layer(costs, layer)
                 labels = simd.where(one < least, picks[p], labels)
-                second = simd.minimum(simd.maximum(one, least), second)
                 least, total = simd.minimum(one, least), total + one
                 p += 1
-    return simd.where(total != total, -1, labels), least, second
+    return simd.where(total != total, -1, labels), least
 
 
 @kernel
@@ -117,16 +119,15 @@ def label_tiles(
     labels: Array,
     costs: Array,
 ) -> None:
-    """Labels by the reference cost. ``costs`` is (2, n) for the lowest and the next lowest, or is empty."""
+    """Labels by the reference cost. ``costs`` gets each row's lowest, unless it is empty."""
     start, stop = _tiles_of(table, tiling, part)
     for tile in range(start, stop):
         t, first = _tile_at(table, tiling, worker, tile), tile * LANES
-        nearest, least, second = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
+        nearest, least = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
         count = min(table.n - first, LANES)
         simd.store_first(labels, first, count, nearest)
         if costs.size:
             simd.store_first(costs, first, count, least)
-            simd.store_first(costs, table.n + first, count, second)
 
 
 @helper
@@ -185,11 +186,14 @@ def screen_tiles(
     start, stop = _tiles_of(table, tiling, part)
     n_settled = n_listed = 0
     for tile in range(start, stop):
-        first = tile * LANES
-        nearest, clear = _screen_tile(tiling.tiles, _tile_at(table, tiling, worker, tile), codes)
-        count = min(table.n - first, LANES)
-        simd.store_first(labels, first, count, nearest)
-        doubtful = ~clear & ((1 << count) - 1)
+        first, doubtful = tile * LANES, 0
+        if not doubts.only_marked or doubts.marks[tile]:
+            nearest, clear = _screen_tile(tiling.tiles, _tile_at(table, tiling, worker, tile), codes)
+            count = min(table.n - first, LANES)
+            simd.store_first(labels, first, count, nearest)
+            doubtful = ~clear & ((1 << count) - 1)
+        if len(doubts.marks):
+            doubts.marks[tile] = doubtful != 0
         n_settled += simd.count_bits(doubtful)
         while doubtful or (n_listed and tile == stop - 1):
             if doubtful:

@@ -1,0 +1,65 @@
+"""Mini-batch k-means (Sculley, 2010) as a back end: each assignment sees new rows, and means remember the old."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.contracts import CenterRule, Floats, Indices, Rows, Step
+
+_SETTLED_ROWS = 10
+"""Rows for each cluster between one look for starved centers and the next."""
+
+
+class Memory:
+    """What outlives a batch: the weight that each center has seen, and the rows since centers were last judged."""
+
+    def __init__(self, n_clusters: int) -> None:
+        self.counts, self.rows_seen = np.zeros(n_clusters), 0
+
+
+class Batches(Rows):
+    """A step's inertia is that of its batch. A center whose count is below ``starving`` times the largest is
+    reported empty, so that the driver moves it to a row of the batch."""
+
+    def __init__(
+        self, like: Rows, next_batch: Callable[[], Rows], memory: Memory, starving: float, rng: np.random.Generator
+    ) -> None:
+        self.metric, self.dtype, self.n_rows, self.n_features = like.metric, like.dtype, like.n_rows, like.n_features
+        self._batch, self._next_batch, self._memory, self._starving, self._rng = like, next_batch, memory, starving, rng
+
+    def assign(self, centers: Floats) -> Step:
+        self._batch = batch = self._next_batch()
+        batch.expect(1)
+        step, memory, self.total_weight = batch.assign(centers), self._memory, batch.total_weight
+        self._before, memory.counts = memory.counts, memory.counts + step.weights
+        memory.rows_seen += batch.n_rows
+        weights = memory.counts + 1
+        if memory.rows_seen >= _SETTLED_ROWS * len(centers):
+            starved = np.flatnonzero(memory.counts < self._starving * memory.counts.max())[: batch.n_rows // 2]
+            weights[starved], memory.rows_seen = 0, 0
+            memory.counts[starved] = memory.counts[weights > 0].min()
+        return step._replace(weights=weights, any_changed=True)
+
+    def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
+        return rule.merge((centers, self._before), self._batch.summarize(rule, centers))
+
+    def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
+        """Any rows will do; the costliest of a batch would be outliers, and starve again."""
+        rows = self.take(self.draw(count, self._rng))
+        return rows, np.ones(len(rows))
+
+    def take(self, indices: Indices) -> Floats:
+        return self._batch.take(indices)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        return self._batch.draw(count, rng)
+
+    def shift(self, before: Floats, after: Floats) -> Floats:
+        return self._batch.shift(before, after)
+
+    def labels(self, centers: Floats) -> Any:
+        return self._batch.labels(centers)
+
+    def sizes(self, centers: Floats) -> Indices:
+        return self._batch.sizes(centers)

@@ -1,0 +1,96 @@
+"""The global optimum for one feature, where clusters are runs of the sorted values.
+
+With a price on each run, the best partition takes near-linear time. The optimal cost is convex in the number of
+runs, so some price makes exactly k of them best (Aggarwal, Schieber and Tokuyama, 1994).
+"""
+
+import time
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.contracts import Floats, Indices, Rows, Solution
+from kmeansjit.kernels.line import Line, cut_stretch
+from kmeansjit.kernels.threads import workers_for
+
+
+class _Partition(NamedTuple):
+    """``cuts`` has each run's first point, and then the number of points."""
+
+    cuts: Indices
+    means: Floats
+    cost: float
+
+
+def _partition(points: Floats, weights: Floats, cuts: Indices) -> _Partition:
+    starts, sizes = cuts[:-1], np.diff(cuts)
+    offsets = points - np.repeat(points[starts], sizes)
+    means = np.add.reduceat(weights * offsets, starts) / np.add.reduceat(weights, starts)
+    return _Partition(cuts, points[starts] + means, float((weights * (offsets - np.repeat(means, sizes)) ** 2).sum()))
+
+
+def _line(points: Floats, weights: Floats, inertia: float) -> Line:
+    """No run of the optimum spans a gap that alone costs more than ``inertia``. Sums restart there, to keep digits."""
+    spanning = np.diff(points) ** 2 * np.minimum(weights[1:], weights[:-1]) / 2
+    firsts = np.concatenate([[0], np.flatnonzero(spanning > 2 * inertia) + 1, [len(points)]])
+    bounds = firsts + np.arange(len(firsts))
+    line = Line(bounds, *np.zeros((3, bounds[-1])), *np.empty((3, bounds[-1]), np.intp))
+    for s, (start, stop) in enumerate(pairwise(firsts)):
+        own, offsets = weights[start:stop], points[start:stop] - points[(start + stop) // 2]
+        line.weights[start + s + 1 : stop + s + 1] = np.cumsum(own, dtype=np.longdouble)
+        line.sums[start + s + 1 : stop + s + 1] = np.cumsum(own * offsets, dtype=np.longdouble)
+    return line
+
+
+def _cuts_at(line: Line, price: float) -> Indices:
+    n_stretches = len(line.bounds) - 1
+    cut_stretch(n_stretches, workers_for(100 * len(line.best)), line, price)
+    cuts = [0]
+    for s, (first, end) in enumerate(pairwise(line.bounds.tolist())):
+        place, stops = end - 1, []
+        while place > first:
+            stops.append(place - s)
+            place = int(line.previous[place])
+        cuts += stops[::-1]
+    return np.array(cuts)
+
+
+def _spliced(few: Indices, many: Indices, k: int) -> Indices:
+    """Two partitions that are best at one price can be crossed where a run of one lies within a run of the other."""
+    extra = k - (len(few) - 1)
+    at = int(np.argmax(many[extra + 1 : k + 1] <= few[1:]))
+    return np.concatenate([many[: at + extra + 1], few[at + 1 :]])
+
+
+def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
+    """The global optimum of the Euclidean cost, for one feature."""
+    if not has_line_optimum(rows):
+        raise ValueError('refine="line" needs the euclidean metric and one feature, held in memory')
+    everyone, k = np.arange(rows.n_rows), len(solution.centers)
+    points, places = np.unique(rows.take(everyone)[:, 0], return_inverse=True)
+    if len(points) <= k:
+        return solution._replace(centers=np.resize(points, k)[:, None], inertia=0.0)
+    weights = np.bincount(places, rows.weigh(everyone))
+    line, price = _line(points, weights, solution.inertia), 2 * solution.inertia / k  # the cost falls about as 1 / k^2
+    few = _partition(points, weights, line.bounds - np.arange(len(line.bounds)))
+    many, found_few, found_many = _Partition(np.arange(len(points) + 1), points, 0.0), False, False
+    while len(few.means) < k < len(many.means):
+        if time.monotonic() >= solution.deadline:
+            return solution
+        found = _partition(points, weights, _cuts_at(line, price))
+        count, narrowed = len(found.means), len(few.means) < len(found.means) < len(many.means)
+        if not narrowed and found_few and found_many:
+            few = _partition(points, weights, _spliced(few.cuts, many.cuts, k))
+            break
+        if narrowed:
+            few, many = (found, many) if count <= k else (few, found)
+        found_few, found_many = found_few or count <= k or not narrowed, found_many or count > k or not narrowed
+        chord = (few.cost - many.cost) / (len(many.means) - len(few.means))
+        price = chord if found_few and found_many else price * ((count + (count > k) - 0.5) / k) ** 3
+    return solution._replace(centers=few.means[:, None], inertia=few.cost) if few.cost < solution.inertia else solution
+
+
+def has_line_optimum(rows: Rows) -> bool:
+    return rows.n_features == 1 and rows.metric is METRICS["euclidean"] and rows.offers("weigh")

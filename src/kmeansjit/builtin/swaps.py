@@ -1,0 +1,136 @@
+"""The main refiner: moves centers from where they help least to where the cost is greatest.
+
+The idea is that of random swap (Fränti and Kivijärvi, 2000) and breathing k-means (Fritzke, 2020). Here many moves
+are tried at once, each on its own neighborhood, and all that gain and do not touch each other are made together.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from kmeansjit.builtin.stopping import SLOWING
+from kmeansjit.contracts import Floats, Indices, Rows, Solution, Step, Survey, Trials
+from kmeansjit.driver import Schedule, lloyd
+
+_TRIED_SHARE = 0.4
+"""Of the clusters, in each kind of trial. Half as many do as well for their time, but miss more."""
+_FEW_CLUSTERS = 8
+"""With no more than this, every neighborhood overlaps, so a removal and an addition must be tried together."""
+_PLENTY_OF_ROWS = 800
+"""With fewer rows, trials are so cheap that each is repeated."""
+_HANDFUL = 100
+"""With fewer rows, single rows matter and the search is more patient."""
+_MOST_TRIED = 1024
+_RELAXING_ITERATIONS, _RELAXING_TOL = 10, 3e-5
+_NOISE = 1e-5
+"""A share of the inertia that a trial's rough sums cannot be trusted for."""
+_CHEAP_FEATURES = 32
+"""With more features, rounds of many small gains are worth less than their time."""
+
+Move = tuple[float, int, int]
+
+
+def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
+    """Whether, of a few clusters, merging any two (Ward's cost) would lose more than splitting any could gain."""
+    k, weights = len(centers), step.weights.tolist()
+    if k > _FEW_CLUSTERS or rows.n_rows < _HANDFUL or rows.metric.term is not None or not all(weights):
+        return False
+    first, second = zip(*combinations(range(k), 2), strict=True)
+    gaps, most = rows.shift(centers.take(first, 0), centers.take(second, 0)).tolist(), max(step.costs.tolist())
+    return all(gap / (1 / weights[i] + 1 / weights[j]) > most for gap, i, j in zip(gaps, first, second, strict=True))
+
+
+def _proposals(survey: Survey, n_rows: int, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
+    """Centers to remove and clusters to split: ``count`` removals alone, as many additions alone, then pairs."""
+    k, filled = len(survey.costs), np.count_nonzero(survey.costs > 0)
+    jitter = rng.uniform(0.6, 1.4, (2, k))
+    idle, costly = (survey.utilities * jitter[0]).argsort(), (-survey.costs * jitter[1]).argsort()[:filled]
+    top, repeats = min(k, 3), min(1 + _PLENTY_OF_ROWS // (4 * n_rows), 8)
+    pairs = np.arange(top * top * repeats)
+    span = top if repeats == 1 else min(k, _FEW_CLUSTERS)
+    removed, split = [idle[pairs % span]], [costly[pairs // span % min(span, filled)]]
+    if k <= _FEW_CLUSTERS:
+        return removed[0], split[0], 0
+    count = min(max(int(_TRIED_SHARE * k), 6), _MOST_TRIED)
+    none, beside = np.full(count, -1), costly[rng.integers(filled, size=count)]
+    neighbors = survey.neighbors[beside, rng.integers(3, size=count)]
+    removed = [idle[:count], none, *removed, np.where(neighbors < 0, beside, neighbors)]
+    return np.concatenate(removed), np.concatenate([none, np.resize(costly, count), *split, beside]), count
+
+
+def _moves(trials: Trials, count: int, least_gain: float, hopeful: bool) -> list[Move]:
+    """The gain, the trial that removes and the trial that adds, for each promising move, best first.
+
+    If ``hopeful``, a move may seem to lose a little: clusters beyond its neighborhoods often make that up.
+    """
+    gains = np.nan_to_num(trials.gains, nan=-np.inf).tolist()
+    moves = [(gain, m, m) for m, gain in enumerate(gains) if m >= 2 * count and gain > least_gain]
+    removals, additions = (sorted(range(at, at + count), key=gains.__getitem__, reverse=True) for at in (0, count))
+    for rank, removal in enumerate(removals):
+        bar = least_gain - gains[removal] * (0.9 if hopeful and rank == 0 else 1)
+        partners = additions[max(rank - 4, 0) : rank + 5]
+        moves += [(gains[removal] + gains[m], removal, m) for m in partners if gains[m] > bar]
+    return sorted(moves, reverse=True)
+
+
+def _made(centers: Floats, trials: Trials, split: Indices, moves: list[Move], most: int) -> Floats:
+    """The centers after up to ``most`` moves, none of which has its ends in another's neighborhood."""
+    moved, touched, ends = centers.copy(), set[int](), set[int]()
+    for _, removal, addition in moves:
+        left, joined = trials.members[removal].tolist(), trials.members[addition].tolist()
+        own, near = {left[0], int(split[addition])}, {*left, *joined} - {-1}
+        clash = removal != addition and (left[0] in joined or split[addition] in left)
+        if clash or own & touched or near & ends or len(ends) >= 2 * most - 1:
+            continue
+        for trial in dict.fromkeys([removal, addition]):
+            members, found = trials.members[trial], trials.centers_of(trial)
+            moved[members[members >= 0]] = found[members >= 0]
+        moved[left[0]] = found[0]
+        touched, ends = touched | near, ends | own
+    return moved if ends else centers
+
+
+@dataclass(frozen=True)
+class SwapSearch:
+    """Ends after ``patience`` rounds in a row that each gain less than ``worthwhile`` of one cluster's cost.
+
+    With ``until_deadline``, a time limit is used to the full.
+    """
+
+    patience: int
+    worthwhile: float
+    until_deadline: bool = False
+
+    def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
+        centers, k = solution.centers, len(solution.centers)
+        schedule = Schedule(SLOWING, _RELAXING_TOL, min(solution.max_iter, _RELAXING_ITERATIONS), solution.deadline)
+        patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
+        patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
+        step, idle_rounds, survey = rows.assign(centers), 0, None
+        while idle_rounds < patience and time.monotonic() < solution.deadline:
+            if k == 1 or _far_apart(rows, centers, step) or not step.costs.any():
+                break
+            survey, before = survey or rows.survey(centers), step.inertia
+            if not (survey.costs > 0).any():
+                break
+            removed, split, count = _proposals(survey, rows.n_rows, rng)
+            trials = survey.attempt(removed, split, rng)
+            moves = _moves(trials, count, _NOISE * before, idle_rounds > 0)
+            for most in (k, 1)[: len(moves)]:  # moves that gain alone may lose together
+                if (moved := _made(centers, trials, split, moves, most)) is not centers:
+                    moved = lloyd(rows, moved, schedule).centers
+                    if (after := rows.assign(moved)).inertia < before:
+                        centers, step, survey = moved, after, None
+                        break
+            gain = before - step.inertia
+            gain = max(gain / (1 + rows.n_features / _CHEAP_FEATURES), min(gain, moves[0][0])) if moves else 0
+            idle_rounds = 0 if gain > self.worthwhile * before / max(k, 100) else idle_rounds + 1
+        return solution._replace(centers=centers, inertia=step.inertia)
+
+
+swap = SwapSearch(patience=1, worthwhile=0.2)
+"""Moves centers from where they help least to where the cost is greatest, while that gains much."""
+long_swap = SwapSearch(patience=4, worthwhile=0.03, until_deadline=True)

@@ -1,0 +1,89 @@
+"""The refiner's view of one dense block: the ``Survey`` contract."""
+
+import numpy as np
+
+from kmeansjit.contracts import Floats, Indices, Trials
+from kmeansjit.engines import pricing
+from kmeansjit.engines.buffers import aligned, frozen, per_worker
+from kmeansjit.engines.engine import padded_range
+from kmeansjit.engines.layout import unframed
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.ordering import grouped_by
+from kmeansjit.engines.tables import NOTHING
+from kmeansjit.kernels.codes import Frame
+from kmeansjit.kernels.moves import Clusters, Moves, Scratch, survey_clusters, try_moves
+from kmeansjit.kernels.reference import add_squared_gap, term_cost
+from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.table import Centers, Table
+from kmeansjit.kernels.threads import workers_for
+
+NEIGHBORS = 7
+_ROUGH_SQUARED = term_cost(add_squared_gap).of_tile
+_FLOAT32_RANGE = 1e8
+"""Squared extent over mean cost, up to which float32 still resolves a cluster."""
+_STRIDES = np.array([1.0, 0.1])
+"""A new center starts on a row, which finds a stray group, or beside the old one, which halves the cluster."""
+
+
+class TileSurvey:
+    """``labels`` are the rows' nearest ``centers``, at this ``mean_cost``."""
+
+    def __init__(self, table: Table, measure: Measure, labels: Indices, centers: Floats, mean_cost: float) -> None:
+        k, d = centers.shape
+        frame, dtype, self._cost = unframed(d), measure.dtype, measure.cost.of_tile
+        if measure.euclidean:
+            frame, self._cost = Frame(centers[0].copy(), mean_cost**-0.5), _ROUGH_SQUARED
+            centers = (centers - frame.shift) * frame.scale
+            dtype = np.dtype(np.float32 if np.abs(centers).max() ** 2 < _FLOAT32_RANGE else np.float64)
+        self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, frozen(measure.params.astype(dtype)))
+        order, starts = grouped_by(labels, k)
+        firsts = np.zeros(k + 1, np.intp)
+        np.add.accumulate((starts[1:] - starts[:-1] + (LANES - 1)) // LANES, out=firsts[1:])
+        n_tiles, self._unit = int(firsts[k]), measure.cost_scale / frame.scale**2
+        weights, masses = np.empty((2, n_tiles, LANES))
+        costs, utilities = np.empty((2, k))
+        self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
+        tiles = aligned((n_tiles, d, LANES), dtype)
+        self._clusters = Clusters(
+            tiles, firsts, weights, masses, np.empty((k, d + 1)), costs, utilities, self.neighbors, frame
+        )
+        n_workers = workers_for(LANES * (k * pricing.direct(d, k, 4) + n_tiles * pricing.direct(d, 40, 4)))
+        cycle = np.arange(2 * k + STRIP, dtype=np.int32) % k
+        survey_clusters.using(self._cost)(
+            k,
+            n_workers,
+            table,
+            order,
+            starts,
+            self._centers,
+            self._clusters,
+            cycle,
+            per_worker(n_workers, (2, k + STRIP), np.int32),
+        )
+        self.costs, self.utilities = costs * self._unit, utilities * self._unit
+        self._unit_rows = measure.cost_scale != 1
+
+    def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
+        (k, d), dtype, count = self._centers.values.shape, self._centers.values.dtype, len(removed)
+        size, n_rows, frame = min(2 * NEIGHBORS + 2, k + 1), self._clusters.weights.size, self._clusters.frame
+        draws = rng.random(count)
+        strides = _STRIDES[(draws * 1024).astype(np.intp) % 2]
+        members, centers = np.empty((count, size), np.intp), np.zeros((count, size, d), dtype)
+        moves = Moves(
+            np.array(removed, np.intp), np.array(split, np.intp), draws, strides, np.empty(count), members, centers
+        )
+        n_workers = workers_for(count * n_rows * min(NEIGHBORS / k, 1) * 5 * pricing.direct(d, NEIGHBORS, 4))
+        scratch = Scratch(
+            np.zeros((n_workers, size + STRIP + 8, d), dtype),
+            np.empty((n_workers, size + 8, d + 1)),
+            np.empty((n_workers, n_rows + 16), np.int32),
+        )
+        try_moves.using(self._cost)(count, n_workers, self._clusters, self._centers, moves, padded_range(size), scratch)
+
+        def centers_of(trial: int) -> Floats:
+            found = centers[trial] * np.float64(1 / frame.scale) + frame.shift
+            return (
+                found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-300) if self._unit_rows else found
+            )
+
+        return Trials(moves.gains * self._unit, members, centers_of)

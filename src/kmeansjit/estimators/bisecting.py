@@ -1,0 +1,98 @@
+"""``BisectingKMeans``."""
+
+import time
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from kmeansjit import api, driver, options
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.stopping import SLOWING
+from kmeansjit.builtin.trees import bisect
+from kmeansjit.contracts import Floats, Rows, Step
+from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.planning import Options, schedule_of
+from kmeansjit.result import result_of
+
+_STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
+_SAMPLE_ROWS = 2048
+"""A much larger cluster is halved on a sample of this size."""
+_DEFAULT_TOL = 1e-3
+
+
+class BisectingKMeans(CentersEstimator):
+    """Halves one cluster at a time, with scikit-learn's interface and any metric.
+
+    A row's label is the leaf of ``tree_`` that it reaches, which need not have the nearest center, and
+    ``cluster_centers_`` are the centers of the leaves' rows. ``n_iter_`` is that of the longest halving. Each halving
+    ends when an iteration gains less than ``tol`` of the cluster's inertia, unless ``stop`` says otherwise.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: Any = "euclidean",
+        init: Any = "random",
+        stop: Any = "auto",
+        n_init: int = 1,
+        random_state: Any = None,
+        max_iter: int = 300,
+        verbose: int = 0,
+        tol: float = _DEFAULT_TOL,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        bisecting_strategy: str = "biggest_inertia",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.stop = stop
+        self.n_init = n_init
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.tol = tol
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.bisecting_strategy = bisecting_strategy
+        self.n_threads = n_threads
+
+    def _plan(self) -> driver.Plan:
+        if options.is_array(self.init):
+            raise ValueError("init starts every halving, so it must be a name or a function, not an array")
+        schedule = schedule_of(Options.of(self), time.monotonic())
+        schedule = schedule._replace(rules=SLOWING) if options.is_auto(self.stop) else schedule
+        seeder, n_init = options.seeder_of(self.init), options.whole_number("n_init", self.n_init)
+        return driver.Plan(2, seeder, schedule, schedule._replace(observer=None), None, n_init, None, False, True)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of ``X``. ``y`` is ignored."""
+        plan, rng, runs = self._plan(), options.generator(self.random_state), list[driver.Run]()
+        by = _STRATEGIES[options.one_of("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)]
+
+        def halve(part: Rows) -> tuple[Floats, Step]:
+            run, step = driver.fit(
+                part, plan._replace(sample_size=_SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS else None), rng
+            )
+            runs.append(run)
+            return run.centers, step
+
+        with ThreadLimit(n_threads := options.thread_count(self.n_threads)):
+            rows = options.rows_of(X, sample_weight, self.metric, self.algorithm, self.n_clusters)
+            if not isinstance(rows, MemoryRows):
+                raise TypeError("BisectingKMeans needs X in memory")
+            tree = bisect(rows, self.n_clusters, halve, by)
+            rows = rows.routed(tree)
+            rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
+            step = rows.assign(centers := driver.rounded(rows, driver.update_centers(rows, centers)))
+            run = max(runs, key=lambda run: len(run.history), default=driver.Run(centers, 0, "labels", True, []))
+            result = replace(result_of(rows, run._replace(centers=centers), step, False, n_threads), tree=tree)
+        api.warn_if_empty(result, ConvergenceWarning)
+        self._keep(X, result)
+        self.tree_ = tree
+        return self

@@ -27,7 +27,7 @@ def direct(d: int, k: int, itemsize: int = 8) -> float:
 
 
 def dense(d: int, k: int, settled: float = 0) -> float:
-    return 2 + d * 2 / _BYTES_PER_CYCLE + (k + 4) * (d + 2) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
+    return 2 + d * 2 / _BYTES_PER_CYCLE + (k + 4) * (d + 1) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
 
 
 def boxed(d: int, k: int, rivals: float) -> float:

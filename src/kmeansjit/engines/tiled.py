@@ -14,10 +14,10 @@ from kmeansjit.kernels.boxes import FAN, label_boxes
 from kmeansjit.kernels.codes import SQUARE, encode_floats, encode_rows
 from kmeansjit.kernels.reference import label_rows
 from kmeansjit.kernels.scorers import FLOATS
-from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import Centers
 from kmeansjit.kernels.threads import workers_for
-from kmeansjit.kernels.tiles import Doubts, Tiling, label_tiles, screen_tiles
+from kmeansjit.kernels.tiles import GRID, Doubts, Tiling, label_tiles, screen_tiles
 
 _NO_COSTS = np.empty(0)
 
@@ -59,7 +59,7 @@ class DenseEngine(Engine):
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
         marks = np.empty(ceil_div(self.table.n, LANES) * layout.kept, bool)
         self._doubts, self._last = Doubts(rows, tiles, padded_range(k), marks, only_marked=False), np.empty(0)
-        self._codes = center_codes(FLOATS, ceil_div(k, STRIP) * STRIP, self.table.d, np.float32)
+        self._codes = center_codes(FLOATS, ceil_div(k, GRID) * GRID, self.table.d, np.float32)
         self._codes.facts[k:, SQUARE] = np.inf
         self._settled, self._unused = np.empty(self._cut.n_parts, np.intp), np.empty((1, 0), np.float32)
 
@@ -68,6 +68,7 @@ class DenseEngine(Engine):
         fresh = DenseEngine not in layout.forms
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
+        np.multiply(self._codes.facts[:, SQUARE], 0.5, out=self._codes.words[:, -1])
         same = self._doubts.only_marked and not fresh and np.array_equal(centers.values, self._last)
         tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts._replace(only_marked=same)
         self._doubts, self._last = doubts._replace(only_marked=False), centers.values

@@ -128,8 +128,9 @@ def _cover_tiles(
             current = simd.load(ledger.costs, t * LANES, LANES)
             while p < count:
                 costs = cost(tiles, t, centers, for_tile, p)
-                for layer in range(min(simd.depth_of(costs), count - p)):
-                    lowered = simd.minimum(simd.convert(simd.layer(costs, layer), np.float64), current)
+                for _ in range(min(simd.depth_of(costs), count - p)):
+                    lowered = simd.minimum(simd.convert(simd.first_layer(costs), np.float64), current)
+                    costs = simd.rotated(costs)
                     if commit:
                         current = lowered
                     else:

@@ -15,6 +15,7 @@ from kmeansjit.kernels.digest import digest, names_in
 from kmeansjit.kernels.intrinsics.lanewise import lanewise
 from kmeansjit.kernels.intrinsics.launch import launcher
 from kmeansjit.kernels.intrinsics.op import Op, inlined
+from kmeansjit.kernels.intrinsics.pipelines import KernelCompiler
 
 __all__ = ["Array", "Kernel", "Lanes", "Op", "formula", "helper", "kernel"]
 
@@ -97,7 +98,9 @@ class Kernel:
 
         # Symbols from different processes meet in one JIT, so the name must say which code this is.
         entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(self))).encode()).hexdigest()[:16]}"
-        dispatcher = njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, no_rewrites=True)(entry)
+        dispatcher = njit(
+            nogil=True, _nrt=False, no_cfunc_wrapper=True, no_rewrites=True, pipeline_class=KernelCompiler
+        )(entry)
         if key is not None:
             dispatcher._cache = DigestCache(key)
         return dispatcher

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.kernels import simd
-from kmeansjit.kernels.codes import FACTS, FAR_ROW, SQUARE, TINY, UNIT, Codes, Frame
+from kmeansjit.kernels.codes import FAR_ROW, TINY, UNIT, Codes, Frame
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
 from kmeansjit.kernels.reference import SQUARED
-from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import Centers, Dense, scale_of
 
+GRID = 4
+"""Centers screened at a time."""
 _SIDE = 8
 """Rows and features transposed at a time."""
 
@@ -59,11 +61,9 @@ def pack_tile(table: Dense, first: int, frame: Frame, tiles: Array, t: int) -> N
             rows = simd.load(table.values, simd.spaced((first + lane) * table.d + start, table.d, _SIDE), _SIDE)
             columns = simd.transpose(rows)
             scales = simd.load(table.scales, first + lane, _SIDE) if len(table.scales) else simd.full(_SIDE, 1.0)
-            for offset in range(_SIDE):
-                f = start + offset
-                if f < d:
-                    column = simd.convert(simd.layer(columns, offset), np.float64) * scales
-                    simd.store(tiles, (t * d + f) * LANES + lane, (column - frame.shift[f]) * frame.scale)
+            for f in range(start, min(start + _SIDE, d)):
+                column, columns = simd.convert(simd.first_layer(columns), np.float64) * scales, simd.rotated(columns)
+                simd.store(tiles, (t * d + f) * LANES + lane, (column - frame.shift[f]) * frame.scale)
 
 
 @helper
@@ -98,12 +98,11 @@ def nearest_in_tile(cost: Op, tiles: Array, t: int, centers: Centers, picks: Arr
     p = 0
     while p < count:
         costs = cost(tiles, t, centers, picks, p)
-        for layer in range(simd.depth_of(costs)):
-            if p < count:
-                one = simd.layer(costs, layer)
-                labels = simd.where(one < least, picks[p], labels)
-                least, total = simd.minimum(one, least), total + one
-                p += 1
+        for _ in range(min(simd.depth_of(costs), count - p)):
+            one, costs = simd.first_layer(costs), simd.rotated(costs)
+            labels = simd.where(one < least, picks[p], labels)
+            least, total = simd.minimum(one, least), total + one
+            p += 1
     return simd.where(total != total, -1, labels), least
 
 
@@ -131,31 +130,44 @@ def label_tiles(
 
 
 @helper
+def _ranked(score: Lanes, place: int, best: Lanes, second: Lanes, places: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    places = simd.where(score < best, place, places)
+    return simd.minimum(score, best), simd.minimum(simd.maximum(score, best), second), places
+
+
+@helper
 def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
     """Labels by ``|z|^2 / 2 - y.z`` in float32, and a bit for each lane whose label is beyond doubt.
+
+    Centers form a grid, ``GRID`` wide. Any rival is in another row or column of it than the winner, so ranking
+    the rows' and the columns' least scores finds both the winner and the second score.
 
     With ``g = (d + 6) * UNIT``, a score is within ``g * (2.5 |y|^2 + 1.5 D^2)`` of the truth, where
     ``D^2 = 2 * score + |y|^2`` is the squared distance. The test below is that bound, taken for both scores.
     """
     d, stride = tiles.shape[1], codes.words.shape[1]
-    best = simd.full(LANES, np.float32(-np.inf))
-    second, labels, square = best, simd.full(LANES, np.int32(0)), simd.full_like(best, 0)
+    best = second = winner = simd.full(LANES, np.float32(np.inf))
+    row = column = simd.full(LANES, np.int32(0))
+    square, columns = (
+        simd.full_like(best, 0),
+        simd.full_like(simd.broadcast(codes.words, simd.spaced(0, 0, GRID), LANES), np.inf),
+    )
     for f in range(d):
         y = simd.load(tiles, (t * d + f) * LANES, LANES)
         square = simd.fma(y, y, square)
-    for j in range(0, len(codes.words), STRIP):  # scores are negated here, so the greatest wins
-        scores = simd.broadcast(codes.facts, simd.spaced(j * FACTS + SQUARE, FACTS, STRIP), LANES) * -0.5
+    for j in range(0, len(codes.words), GRID):
+        scores = simd.broadcast(codes.words, simd.spaced(j * stride + d, stride, GRID), LANES)
         for f in range(d):
-            z = simd.broadcast(codes.words, simd.spaced(j * stride + f, stride, STRIP), LANES)
-            scores = simd.fma(simd.load(tiles, (t * d + f) * LANES, LANES), z, scores)
-        for layer in range(STRIP):
-            score = simd.layer(scores, layer)
-            labels = simd.where(best < score, j + layer, labels)
-            second = simd.maximum(simd.minimum(score, best), second)
-            best = simd.maximum(score, best)
+            z = simd.broadcast(codes.words, simd.spaced(j * stride + f, stride, GRID), LANES)
+            scores = simd.fms(simd.load(tiles, (t * d + f) * LANES, LANES), z, scores)
+        columns = simd.minimum(scores, columns)
+        best, second, row = _ranked(simd.least_layer(scores), j, best, second, row)
+    for j in range(GRID):
+        winner, second, column = _ranked(simd.first_layer(columns), j, winner, second, column)
+        columns = simd.rotated(columns)
     error = (d + 6) * UNIT
-    clear = simd.bits(simd.fma(square, 9 * error, TINY) < best - second * (1 - 6 * error))
-    return labels, clear & simd.bits(square < FAR_ROW) & simd.bits(best > -FAR_ROW)
+    clear = simd.bits(simd.fma(square, 9 * error, TINY) < second * (1 - 6 * error) - best)
+    return row + column, clear & simd.bits(square < FAR_ROW) & simd.bits(best < FAR_ROW)
 
 
 @helper
@@ -182,7 +194,10 @@ def screen_tiles(
     labels: Array,
     settled: Array,
 ) -> None:
-    """Euclidean labels from float32 tiles. Doubtful rows take the reference; ``settled[part]`` counts them."""
+    """Euclidean labels from float32 tiles. Doubtful rows take the reference; ``settled[part]`` counts them.
+
+    Each center's last word is half its square.
+    """
     start, stop = _tiles_of(table, tiling, part)
     n_settled = n_listed = 0
     for tile in range(start, stop):

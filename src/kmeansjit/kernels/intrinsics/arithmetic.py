@@ -93,6 +93,8 @@ minimum = Op(layerwise(_smaller), "minimum")
 maximum = Op(layerwise(_larger), "maximum")
 """``a if a > b else b``, so a NaN on either side gives ``b``."""
 fma = Op(layerwise(_named("fmuladd")), "fma")
+fms = Op(layerwise(lambda builder, a, b, c: _named("fmuladd")(builder, builder.fneg(a), b, c)), "fms")
+"""``c - a * b``."""
 magnitude = Op(layerwise(_named("fabs")), "magnitude")
 root = Op(layerwise(_named("sqrt")), "root")
 rounded = Op(layerwise(_named("rint")), "rounded")
@@ -152,15 +154,22 @@ def convert(vector: Any, like: Any) -> Definition:
 
 
 @op
-def layer(vector: Any, index: Any) -> Definition:
-    """One layer. In a loop that LLVM unrolls, this stays in registers."""
-
-    def emit(context: Any, builder: Any, value: Any, position: Any) -> Any:
-        if vector.depth == 1:
-            return value
-        return builder.load(builder.gep(cgutils.alloca_once_value(builder, value), [INT32(0), position]))
+def first_layer(vector: Any) -> Definition:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        return layers_of(context, builder, vector, value, vector)[0]
 
     return Vector(vector.dtype, vector.lanes), emit
+
+
+@op
+def rotated(vector: Any) -> Definition:
+    """The first layer moved to the back. A loop that walks the layers this way keeps them in registers."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        first, *others = layers_of(context, builder, vector, value, vector)
+        return stack(builder, [*others, first])
+
+    return vector, emit
 
 
 @op

@@ -10,7 +10,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 
 from kmeansjit.kernels.intrinsics.arithmetic import layerwise
-from kmeansjit.kernels.intrinsics.op import Definition, Op, compile_for_inlining
+from kmeansjit.kernels.intrinsics.op import Definition, Op
+from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
 from kmeansjit.kernels.intrinsics.target import REGISTER_BYTES
 from kmeansjit.kernels.intrinsics.vector import INT32, Vector, call, common_shape, lane_type
 

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kmeansjit.kernels.intrinsics.arrays import check_range, data_of, size_of
 from kmeansjit.kernels.intrinsics.op import Definition, op
 from kmeansjit.kernels.intrinsics.vector import INT32, Vector, call, cast, lane_type, layers_of, mangled, splat, stack
 
@@ -37,12 +38,20 @@ def _widened(builder: Any, array: Any, layer: Any) -> Any:
     return builder.bitcast(builder.or_(magnitude, builder.shl(builder.and_(word, ints(0x8000)), ints(16))), floats)
 
 
-def _pointers(context: Any, builder: Any, array: Any, value: Any, at: Any, offsets: Any) -> list[Any]:
-    data = context.make_array(array)(context, builder, value).data
-    data = builder.bitcast(data, lane_type(_stored_type(array)).as_pointer())
-    if isinstance(at, types.UniTuple):
-        return [builder.gep(data, [offset]) for offset in cgutils.unpack_tuple(builder, offsets, at.count)]
-    return [builder.gep(data, [context.cast(builder, offsets, at, types.intp)])]
+def _pointers(context: Any, builder: Any, array: Any, value: Any, at: Any, offsets: Any, count: Any = 1) -> list[Any]:
+    """``count`` elements will be touched from each."""
+    data = builder.bitcast(data_of(builder, value), lane_type(_stored_type(array)).as_pointer())
+    many = isinstance(at, types.UniTuple)
+    offsets = (
+        cgutils.unpack_tuple(builder, offsets, at.count) if many else [context.cast(builder, offsets, at, types.intp)]
+    )
+    for offset in offsets:
+        check_range(builder, offset, count, lambda: size_of(builder, value))
+    return [builder.gep(data, [offset]) for offset in offsets]
+
+
+def _at_most(builder: Any, count: Any, lanes: int) -> Any:
+    return builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
 
 
 def _shape(array: Any, at: Any, lanes: Any) -> Vector:
@@ -62,7 +71,7 @@ def load(array: Any, at: Any, lanes: Any) -> Definition:
     layer = ir.VectorType(lane_type(_stored_type(array)), shape.lanes)
 
     def emit(context: Any, builder: Any, value: Any, offsets: Any, _: Any) -> Any:
-        pointers = _pointers(context, builder, array, value, at, offsets)
+        pointers = _pointers(context, builder, array, value, at, offsets, shape.lanes)
         loads = [builder.load(builder.bitcast(pointer, layer.as_pointer()), align=1) for pointer in pointers]
         return stack(builder, [_widened(builder, array, loaded) for loaded in loads])
 
@@ -76,7 +85,8 @@ def load_first(array: Any, at: Any, count: Any, lanes: Any) -> Definition:
     layer = ir.VectorType(lane_type(_stored_type(array)), shape.lanes)
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, wanted: Any, _: Any) -> Any:
-        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset)[0], layer.as_pointer())
+        wanted = _at_most(builder, wanted, shape.lanes)
+        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset, wanted)[0], layer.as_pointer())
         mask = _first_lanes(builder, wanted, shape.lanes)
         name = f"llvm.masked.load.{mangled(layer)}.p0"
         return _widened(builder, array, call(builder, name, layer, pointer, INT32(1), mask, layer(None)))
@@ -125,7 +135,7 @@ def store(array: Any, at: Any, vector: Any) -> Definition:
     """Store layers one after another, converted to the array's dtype."""
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, stored: Any) -> None:
-        first = _pointers(context, builder, array, value, at, offset)[0]
+        first = _pointers(context, builder, array, value, at, offset, vector.lanes * vector.depth)[0]
         for position, layer in enumerate(layers_of(context, builder, vector, stored, vector)):
             layer = cast(builder, layer, vector.dtype, array.dtype)
             pointer = builder.gep(builder.bitcast(first, layer.type.as_pointer()), [INT32(position)])
@@ -140,7 +150,10 @@ def store_first(array: Any, at: Any, count: Any, vector: Any) -> Definition:
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, wanted: Any, layer: Any) -> None:
         layer = cast(builder, layer, vector.dtype, array.dtype)
-        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset)[0], layer.type.as_pointer())
+        wanted = _at_most(builder, wanted, vector.lanes)
+        pointer = builder.bitcast(
+            _pointers(context, builder, array, value, at, offset, wanted)[0], layer.type.as_pointer()
+        )
         mask = _first_lanes(builder, wanted, vector.lanes)
         call(builder, f"llvm.masked.store.{mangled(layer.type)}.p0", ir.VoidType(), layer, pointer, INT32(1), mask)
 
@@ -152,7 +165,7 @@ def prefetch(array: Any, at: Any) -> Definition:
     """Ask for a cache line that will be read soon. Any offset is safe."""
 
     def emit(context: Any, builder: Any, value: Any, offset: Any) -> None:
-        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset)[0], cgutils.voidptr_t)
+        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset, 0)[0], cgutils.voidptr_t)
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
     return types.none, emit
@@ -163,7 +176,7 @@ def offsets_of(indices: Any, at: Any, stride: Any, depth: Any) -> Definition:
     """``indices[at : at + depth] * stride`` as a tuple."""
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, step: Any, _: Any) -> Any:
-        first = _pointers(context, builder, indices, value, at, offset)[0]
+        first = _pointers(context, builder, indices, value, at, offset, depth.literal_value)[0]
         picks = [builder.load(builder.gep(first, [INT32(layer)])) for layer in range(depth.literal_value)]
         picks = [context.cast(builder, pick, indices.dtype, types.intp) for pick in picks]
         return cgutils.pack_array(builder, [builder.mul(pick, step) for pick in picks])

@@ -1,18 +1,14 @@
 """Operations that exist only inside compiled code, and that compiled code can take as arguments."""
 
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import compiler, targetconfig
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.cpu import CPUContext
-from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate
 from numba.extending import lower_builtin
+
+from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
 
 Emit = Callable[..., Any]
 """``emit(context, builder, *llvm_arguments)`` writes the instructions and returns the result."""
@@ -53,69 +49,22 @@ def op(define: Callable[..., Definition]) -> Op:
     return Op(define, define.__qualname__, literals=True)
 
 
-class _LinkOnly(JITCodeLibrary):
-    """Holds IR for callers to inline. Optimizing it and making machine code for it would be wasted time."""
-
-    _finalized: bool
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _ForwardIndexing(CPUContext):
-    """Takes integer array indices as unsigned, which drops the test for a negative one from every access."""
-
-    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
-        function = getattr(fn, "typing_key", fn)
-        indexing = function in (operator.getitem, operator.setitem)
-        index: Any = sig.args[1] if indexing and isinstance(sig.args[0], types.Array) else None
-        many = isinstance(index, types.BaseTuple)
-        if not all(isinstance(one, types.Integer) for one in (index.types if many else [index])):
-            return super().get_function(fn, sig, _firstcall)
-        unsigned = types.UniTuple(types.uintp, len(index)) if many else types.uintp
-        access = super().get_function(function, sig.replace(args=(sig.args[0], unsigned, *sig.args[2:])), _firstcall)
-        return lambda builder, args, loc=None: access(
-            builder, [args[0], self.cast(builder, args[1], index, unsigned), *args[2:]], loc
-        )
-
-
-def compile_for_inlining(
-    function: Callable[..., Any], args: tuple[types.Type, ...], flags: Any, negative_indices: bool = True
-) -> Any:
-    """Numba's compile result for ``function``, as unoptimized IR."""
-    context = cpu_target.target_context
-    if not negative_indices:
-        context = context.subtarget()
-        context.__class__ = _ForwardIndexing
-    with global_compiler_lock, targetconfig.ConfigStack().enter(flags.copy()):
-        library = _LinkOnly(context.codegen(), function.__name__)
-        result = compiler.compile_extra(cpu_target.typing_context, context, function, args, None, flags, {}, library)
-        library._ensure_finalized()
-    return result
-
-
 def inlined(function: Callable[..., Any], key: str | None, flags: Any) -> Op:
     """An op that stands for a Python function, compiled once for each list of argument types.
 
-    Its array indices must not be negative.
+    It must be ``plain``, as ``compile_for_inlining`` defines that.
     """
     compiled: dict[tuple[types.Type, ...], Any] = {}
 
     def define(*args: types.Type) -> Definition:
         if args not in compiled:
             inspect.signature(function).bind(*args)
-            compiled[args] = compile_for_inlining(function, args, flags, negative_indices=False)
+            compiled[args] = compile_for_inlining(function, args, flags, plain=True)
         result = compiled[args]
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
             context.add_linking_libs([result.library])
-            return context.call_internal_no_propagate(builder, result.fndesc, result.signature, values)[1]
+            return result.target_context.call_internal_no_propagate(builder, result.fndesc, result.signature, values)[1]
 
         return result.signature.return_type, emit
 

@@ -1,0 +1,152 @@
+"""Numba's compiler, cut down to what kernels need. Compiling is most of a first fit's time."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils, compiler, targetconfig, typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
+from numba.core.cpu import CPUContext
+from numba.core.registry import cpu_target
+
+from kmeansjit.kernels.intrinsics.arrays import check_range, data_of, extent
+
+_PLAIN_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.AnnotateTypes,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class _PlainCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        passes = PassManager("plain")
+        for one in _PLAIN_PASSES:
+            passes.add_pass(one)
+        passes.finalize()
+        return [passes]
+
+
+class _LinkOnly(JITCodeLibrary):
+    """Holds IR for callers to inline. Optimizing it and making machine code for it would be wasted time."""
+
+    _finalized: bool
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _OptimizedOnce(JITCodeLibrary):
+    """Numba optimizes three times over and widens loops. Kernels are vectorized and blocked by hand, and gain nothing."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(2)
+        options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
+        passes = binding.create_pass_builder(self._codegen._tm, options)
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+class KernelCompiler(_PlainCompiler):
+    """The pipeline for a kernel's entry point."""
+
+    def __init__(self, typing_context: Any, context: Any, _library: Any, *rest: Any) -> None:
+        library = _OptimizedOnce(context.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing_context, context, library, *rest)
+
+
+class _WholeArguments:
+    """Numba's own packer passes every field of every array in a tuple apart, at hundreds of instructions a call."""
+
+    def __init__(self, context: Any, kinds: Any) -> None:
+        self.argument_types = [context.get_value_type(kind) for kind in kinds]
+
+    def as_arguments(self, builder: Any, values: Any) -> Any:
+        return tuple(values)
+
+    from_arguments = as_arguments
+
+    def assign_names(self, args: Any, names: Any) -> None:
+        pass
+
+
+class _PlainContext(CPUContext):
+    """Emits less IR than Numba does for the same code, and takes no array index to be negative."""
+
+    def get_arg_packer(self, fe_args: Any) -> Any:
+        """Numba's own functions, such as ``min``, expect its packing. Kernels pass those no arrays."""
+        ours = any(isinstance(kind, types.Array | types.BaseNamedTuple) for kind in fe_args)
+        return _WholeArguments(self, fe_args) if ours else super().get_arg_packer(fe_args)
+
+    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        function = getattr(fn, "typing_key", fn)
+        array: Any = sig.args[0] if function in (operator.getitem, operator.setitem, len) else None
+        if not isinstance(array, types.Array) or array.layout != "C" or isinstance(array.dtype, types.Record):
+            return super().get_function(fn, sig, _firstcall)
+        if function is len:
+            return lambda builder, args, loc=None: extent(builder, args[0], 0)
+        index, element = sig.args[1], self.data_model_manager[array.dtype]
+        kinds = index.types if isinstance(index, types.BaseTuple) else [index]
+        if len(kinds) != array.ndim or not all(isinstance(kind, types.Integer) for kind in kinds):
+            return super().get_function(fn, sig, _firstcall)
+
+        def access(builder: Any, args: Any, loc: Any = None) -> Any:
+            indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
+            offset = None
+            for axis, (kind, value) in enumerate(zip(kinds, indices, strict=True)):
+                value = self.cast(builder, value, kind, types.intp)
+                check_range(builder, value, 1, lambda axis=axis: extent(builder, args[0], axis))
+                offset = builder.add(builder.mul(offset, extent(builder, args[0], axis)), value) if axis else value
+            pointer = builder.gep(data_of(builder, args[0]), [offset])
+            if function is operator.getitem:
+                return element.load_from_data_pointer(builder, pointer)
+            builder.store(element.as_data(builder, self.cast(builder, args[2], sig.args[2], array.dtype)), pointer)
+            return self.get_dummy_value()
+
+        return access
+
+
+@cache
+def _plain_context() -> Any:
+    context = cpu_target.target_context.subtarget()
+    context.__class__ = _PlainContext
+    context.__dict__.pop("call_conv", None)
+    return context
+
+
+def compile_for_inlining(
+    function: Callable[..., Any], args: tuple[types.Type, ...], flags: Any, plain: bool = False
+) -> Any:
+    """Numba's compile result for ``function``, as unoptimized IR.
+
+    A ``plain`` function has no negative array index, closure of its own, ``with``, ``raise`` or dead branch.
+    """
+    context = _plain_context() if plain else cpu_target.target_context
+    with global_compiler_lock, targetconfig.ConfigStack().enter(flags.copy()):
+        library = _LinkOnly(context.codegen(), function.__name__)
+        pipeline = _PlainCompiler if plain else compiler.Compiler
+        result = compiler.compile_extra(
+            cpu_target.typing_context, context, function, args, None, flags, {}, library, pipeline
+        )
+        library._ensure_finalized()
+    return result

@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kmeansjit import metrics
+from kmeansjit.analysis import choose_k, silhouette_samples, silhouette_score
 from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
 from kmeansjit.builtin.plugin import hookimpl
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import Metric, Seeder
 from kmeansjit.registry import register, unregister
-from kmeansjit.result import Result
+from kmeansjit.result import Result, load
 
 if TYPE_CHECKING:
     from kmeansjit.estimators import BisectingKMeans, KMeans, MiniBatchKMeans, k_means
@@ -23,17 +25,24 @@ __all__ = [
     "Result",
     "Seeder",
     "TimeLimit",
+    "choose_k",
     "hookimpl",
     "k_means",
     "kmeans",
     "kmeans_plusplus",
+    "load",
+    "metrics",
     "register",
+    "silhouette_samples",
+    "silhouette_score",
     "unregister",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """The estimators load on first use, because they import scikit-learn."""
+    """The estimators load on first use, because they import scikit-learn, and so does ``plot``, for matplotlib."""
+    if name == "plot":
+        return import_module("kmeansjit.plot")
     if name in __all__:
         return getattr(import_module("kmeansjit.estimators"), name)
     raise AttributeError(f"module 'kmeansjit' has no attribute {name!r}")

@@ -11,7 +11,9 @@ from kmeansjit.backends.inputs import as_matrix, is_sparse
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
 from kmeansjit.kernels.threads import ThreadLimit
-from kmeansjit.planning import DEFAULT_TOL, Options, plan_of, schedule_of
+from kmeansjit.options import DEFAULT_TOL, Options
+from kmeansjit.planning import plan_of, schedule_of
+from kmeansjit.progress import shown
 from kmeansjit.result import Result, result_of
 
 
@@ -27,10 +29,11 @@ def warn_if_empty(result: Result, category: type[Warning]) -> None:
 
 def fit(X: Any, sample_weight: Any, given: Options) -> Result:
     schedule, rng = schedule_of(given, time.monotonic()), options.generator(given.random_state)
-    with ThreadLimit(n_threads := options.thread_count(given.n_threads)):
-        rows = options.rows_of(X, sample_weight, given.metric, given.algorithm, given.n_clusters)
-        run, step = driver.fit(rows, plan_of(given, schedule, rows, X), rng)
-        return result_of(rows, run, step, given.keep_costs, n_threads)
+    with ThreadLimit(options.thread_count(given.n_threads)):
+        rows = options.rows_of(X, sample_weight, given)
+        with shown(plan_of(given, schedule, rows, X), given.verbose) as plan:
+            run, outcome = driver.fit(rows, plan, rng)
+        return result_of(X, rows, run, outcome, given)
 
 
 def kmeans(
@@ -51,10 +54,15 @@ def kmeans(
     n_threads: int | None = None,
     verbose: int = 0,
     copy_x: bool = True,
+    trim: float = 0.0,
+    nan_policy: str = "raise",
+    size_min: int | None = None,
+    size_max: int | None = None,
+    memory_limit: int | None = None,
     keep_costs: bool = False,
     keep_centers: bool = False,
 ) -> Result:
-    """Cluster the rows of ``X``: an array, a list of rows, a DataFrame or a SciPy sparse matrix.
+    """Cluster the rows of ``X``: an array, a list of rows, a DataFrame, a SciPy sparse matrix or a ``.npy`` file.
 
     Args:
         sample_weight: one non-negative weight for each row. A row of weight 0 only gets a label.
@@ -69,14 +77,19 @@ def kmeans(
         random_state: an integer, a NumPy generator, or None for NumPy's global state.
         algorithm: the engine. It changes speed only.
         n_threads: the most threads for this call, and for the result's methods.
-        verbose: show progress.
+        verbose: show a progress bar.
         copy_x: has no effect, because ``X`` is never modified.
+        trim: this share of the weight, the costliest, gets the label -1 and moves no center.
+        nan_policy: ``"raise"``, or ``"omit"`` to give rows with NaN the label -1.
+        size_min: the fewest rows in a cluster.
+        size_max: the most rows in a cluster.
+        memory_limit: bytes. Larger data is read in blocks, on every pass.
         keep_costs: keep each row's cost in ``result.costs``.
         keep_centers: keep each iteration's centers in ``result.history``.
     """
     given = Options(
         n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, random_state, algorithm, n_threads,
-        verbose, keep_costs, keep_centers,
+        verbose, trim, nan_policy, size_min, size_max, memory_limit, keep_costs, keep_centers,
     )  # fmt: skip
     result = fit(X, sample_weight, given)
     warn_if_empty(result, FewDistinctRowsWarning)
@@ -98,7 +111,7 @@ def kmeans_plusplus(
     ``x_squared_norms`` is accepted and not needed.
     """
     n_trials = None if n_local_trials is None else options.whole_number("n_local_trials", n_local_trials)
-    rows = options.rows_of(X, sample_weight, metric, "auto", n_clusters)
+    rows = options.rows_of(X, sample_weight, Options(n_clusters, metric))
     indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:
         indices = input_rows[indices]

@@ -4,9 +4,10 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit.contracts import CenterRule, Floats, Progress, Refiner, Rows, Seeder, Solution, Step, StoppingRule
 
@@ -58,6 +59,8 @@ class Plan(NamedTuple):
     sample_size: int | None
     finish: bool
     keep_order: bool
+    announce: Callable[[str], None] = lambda phase: None
+    """Told of each phase as it begins."""
 
 
 def update_centers(rows: Rows, centers: Floats) -> Floats:
@@ -107,9 +110,11 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
 
 
 def _seed(rows: Rows, plan: Plan, rng: np.random.Generator) -> Floats:
+    plan.announce("seeding")
     centers = np.asarray(plan.seeder(rows, plan.n_clusters, rng), np.float64)
     if centers.shape != (plan.n_clusters, rows.n_features):
         raise ValueError(f"init gave shape {centers.shape}, not {(plan.n_clusters, rows.n_features)}")
+    plan.announce("iterating")
     return centers
 
 
@@ -125,33 +130,48 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
             run = lloyd(trial, run.centers, plan.rough)
     centers = run.centers
     if plan.refiner is not None and run.stopped_by != "time":
-        centers = plan.refiner(trial, Solution(centers, run.inertia, schedule.deadline, schedule.max_iter), rng).centers
+        plan.announce("refining")
+        start = Solution(centers, run.inertia, schedule.deadline, schedule.max_iter, schedule.observer)
+        centers = plan.refiner(trial, start, rng).centers
+        plan.announce("finishing")
         if np.shape(centers) != run.centers.shape:
             raise ValueError(f"refine gave centers of shape {np.shape(centers)}, not {run.centers.shape}")
     last = rows if plan.finish else trial
     return run if last is trial and centers is run.centers else lloyd(last, centers, schedule)
 
 
-def rounded(rows: Rows, centers: Floats) -> Floats:
-    return centers if rows.dtype == np.float64 else centers.astype(rows.dtype).astype(np.float64)
+class Outcome(NamedTuple):
+    """``shown`` are the centers that users get: decoded and rounded. ``centers`` are those in the metric's space,
+    and ``step`` their assignment."""
+
+    shown: NDArray[np.floating[Any]]
+    centers: Floats
+    step: Step
 
 
-def settle(rows: Rows, centers: Floats, keep_order: bool) -> tuple[Floats, Step]:
-    """The centers that a fit returns: rounded, with no cluster empty, heaviest first; and their assignment."""
-    step = rows.assign(centers := rounded(rows, centers))
+def publish(rows: Rows, centers: Floats) -> Outcome:
+    shown = rows.metric.decoded(centers).astype(rows.dtype)
+    centers = np.array(rows.metric.restored(shown), np.float64)
+    return Outcome(shown, centers, rows.assign(centers))
+
+
+def settle(rows: Rows, centers: Floats, keep_order: bool) -> Outcome:
+    """The centers that a fit returns: rounded, with no cluster empty, and heaviest first."""
+    rows.expect(1)
+    shown, centers, step = publish(rows, centers)
     for _ in range(_SETTLING_ROUNDS):
         while (refilled := refill_empty(rows, centers, step)) is not centers:
-            earlier, step = step, rows.assign(centers := rounded(rows, refilled))
+            earlier, (shown, centers, step) = step, publish(rows, refilled)
             if step.inertia >= earlier.inertia and np.count_nonzero(step.weights) <= np.count_nonzero(earlier.weights):
                 break
-        if keep_order or (order := _by_falling_weight(centers, step.weights)) is None:
+        if keep_order or (order := _by_falling_weight(shown, step.weights)) is None:
             break
         rows.renumber(order)
-        step = rows.assign(centers := centers[order])
-    return centers, step
+        shown, step = shown[order], rows.assign(centers := centers[order])
+    return Outcome(shown, centers, step)
 
 
-def _by_falling_weight(centers: Floats, weights: Floats) -> np.ndarray | None:
+def _by_falling_weight(centers: NDArray[Any], weights: Floats) -> np.ndarray | None:
     """The order, with ties by center; None if they are in it already."""
     order = sorted(range(len(centers)), key=(-weights).tolist().__getitem__)
     if len(set(weights.tolist())) < len(weights):
@@ -160,13 +180,11 @@ def _by_falling_weight(centers: Floats, weights: Floats) -> np.ndarray | None:
     return None if order == sorted(order) else np.array(order)
 
 
-def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Step]:
+def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Outcome]:
     """The best of the plan's attempts, with the rows left assigned to its final centers."""
     best = _attempt(rows, plan, rng)
     for _ in range(plan.n_init - 1):
         if time.monotonic() >= plan.schedule.deadline:
             break
         best = min(best, _attempt(rows, plan, rng), key=lambda run: run.inertia)
-    rows.expect(1)
-    centers, step = settle(rows, best.centers, plan.keep_order)
-    return best._replace(centers=centers, inertia=step.inertia), step
+    return best, settle(rows, best.centers, plan.keep_order)

@@ -1,6 +1,6 @@
 """The hooks that plugins implement. They run before a fit, never inside its loop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pluggy
@@ -33,3 +33,11 @@ def kmeansjit_refiners() -> Mapping[str, Refiner]:  # type: ignore[empty-body]
 @hookspec(firstresult=True)
 def kmeansjit_backend(request: Request) -> Rows | None:
     """Rows for ``request.X`` if this plugin holds that type of input, or else None."""
+
+
+@hookspec(firstresult=True)
+def kmeansjit_map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...]) -> Any:
+    """If this plugin holds that type of input: ``function(block, first_row)`` over its blocks, joined. Else None.
+
+    Each row gives values of this ``dtype`` and shape. It serves predict, transform and score.
+    """

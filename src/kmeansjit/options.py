@@ -2,17 +2,52 @@
 
 import dataclasses
 import math
+from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansjit.backends.inputs import as_matrix, is_sparse, numbers
-from kmeansjit.builtin.centers import CENTER_RULES
+from kmeansjit.backends.reading import NO_DIRECTION, outside_domain
+from kmeansjit.builtin.centers import CENTER_RULES, Compiled
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
 from kmeansjit.engines.choice import ALGORITHMS
-from kmeansjit.registry import lookup, manager
+from kmeansjit.registry import lookup, manager, named_metric
+
+DEFAULT_TOL = 1e-4
+"""It ends within about 0.1% of the inertia that ``tol=0`` reaches; ten times as much can lose over 1%."""
+
+
+class Options(NamedTuple):
+    """As ``kmeans`` documents them, not yet checked."""
+
+    n_clusters: Any
+    metric: Any = "euclidean"
+    init: Any = "auto"
+    stop: Any = "auto"
+    refine: Any = "auto"
+    effort: Any = "standard"
+    n_init: Any = "auto"
+    max_iter: Any = 300
+    tol: Any = DEFAULT_TOL
+    random_state: Any = None
+    algorithm: Any = "auto"
+    n_threads: Any = None
+    verbose: Any = 0
+    trim: Any = 0.0
+    nan_policy: Any = "raise"
+    size_min: Any = None
+    size_max: Any = None
+    memory_limit: Any = None
+    keep_costs: bool = False
+    keep_centers: bool = False
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Options":
+        own = vars(estimator)
+        return cls(**{name: own[name] for name in cls._fields if name in own})
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -56,22 +91,46 @@ def generator(random_state: Any) -> np.random.Generator:
 
 def metric_of(metric: Any) -> Metric:
     """With its center rule resolved."""
-    metric = lookup("metric", metric) if isinstance(metric, str) else metric
+    metric = named_metric(metric) if isinstance(metric, str) else metric
     if not isinstance(metric, Metric):
         raise TypeError(f"metric must be a name or a Metric(term=..., center=...), not {metric!r}")
-    if isinstance(metric.center, CenterRule):
-        return metric
-    return dataclasses.replace(metric, center=CENTER_RULES[one_of("center", metric.center, CENTER_RULES)])
+    return _resolved(metric)
 
 
-def rows_of(X: Any, sample_weight: Any, metric: Any, algorithm: Any, n_clusters: Any) -> Rows:
-    whole_number("n_clusters", n_clusters)
-    request = Request(X, sample_weight, metric_of(metric), one_of("algorithm", algorithm, ALGORITHMS))
+@lru_cache(64)
+def _resolved(metric: Metric) -> Metric:
+    center = metric.center
+    if isinstance(center, str):
+        center = CENTER_RULES[one_of("center", center, CENTER_RULES)]
+    elif not isinstance(center, CenterRule):
+        center = Compiled(center)
+    return dataclasses.replace(metric, center=center)
+
+
+def _optional(name: str, value: Any, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
+
+
+def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
+    if not (trim := non_negative("trim", given.trim)) < 1:
+        raise ValueError(f"trim is a share of the weight, so it must be below 1, not {trim}")
+    request = Request(
+        X,
+        sample_weight,
+        metric_of(given.metric),
+        n_clusters := whole_number("n_clusters", given.n_clusters),
+        one_of("algorithm", given.algorithm, ALGORITHMS),
+        one_of("nan_policy", given.nan_policy, ("raise", "omit")),
+        trim,
+        _optional("size_min", given.size_min, 0),
+        _optional("size_max", given.size_max, 1),
+        _optional("memory_limit", given.memory_limit, 1),
+    )
     rows: Rows = manager().hook.kmeansjit_backend(request=request)
     rule = rows.metric.center
     if isinstance(rule, CenterRule) and rule.needs_whole_clusters and not rows.one_block:
         raise ValueError(f"{type(rule).__name__} centers need all rows in one block, unlike {type(rows).__name__}'s")
-    if n_clusters > rows.n_rows and n_clusters > (n := np.shape(X)[0] if rows.one_block else rows.n_rows):
+    if n_clusters > rows.n_rows and n_clusters > (n := getattr(rows, "n_input_rows", rows.n_rows)):
         raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}: X has too few rows")
     return rows
 
@@ -79,15 +138,18 @@ def rows_of(X: Any, sample_weight: Any, metric: Any, algorithm: Any, n_clusters:
 def given_centers(init: Any, rows: Rows, n_clusters: int) -> Floats:
     """Centers from a user, checked and encoded."""
     centers = numbers(init.toarray() if is_sparse(init) else init, "init").astype(np.float64)
-    if centers.shape != (n_clusters, rows.n_features):
-        raise ValueError(
-            f"init has shape {centers.shape}, not (n_clusters, n_features) = {n_clusters, rows.n_features}"
-        )
+    if centers.ndim != 2 or len(centers) != n_clusters:
+        raise ValueError(f"init has shape {centers.shape}, not one row for each of {n_clusters} clusters")
     if not (finite := np.isfinite(centers).all(axis=1)).all():
         raise ValueError(f"init has NaN or infinity in row {finite.argmin()}")
+    shape, centers = centers.shape, rows.metric.encoded(centers).astype(np.float64, copy=False)
+    if centers.shape[1] != rows.n_features:
+        raise ValueError(f"init has shape {shape}, which does not match the features of X")
+    if not (finite := np.isfinite(centers).all(axis=1)).all():
+        raise outside_domain(rows.metric, int(finite.argmin()), "init")
     if rows.metric.unit_rows:
         if not (peaks := np.abs(centers).max(axis=1, keepdims=True)).all():
-            raise ValueError(f"row {peaks.argmin()} of init is all zeros, so it has no direction for cosine")
+            raise ValueError(f"row {peaks.argmin()} of init has no direction: {NO_DIRECTION}")
         centers /= peaks
         centers /= np.linalg.norm(centers, axis=1, keepdims=True)
     return centers
@@ -111,7 +173,7 @@ def seeder_of(init: Any, X: Any = None) -> Seeder:
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         state = np.random.RandomState(rng.integers(2**31 - 1))
-        shown = rows.take(np.arange(rows.n_rows)) if X is None else as_matrix(X)
+        shown = as_matrix(X) if X is not None else rows.metric.decoded(rows.take(np.arange(rows.n_rows)))
         return given_centers(init(shown.astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
 
     return Seeder(seed)

@@ -1,44 +1,13 @@
 """Turns a fit's options into a plan for the driver. This is where every ``"auto"`` gets its meaning."""
 
-import math
 from typing import Any, NamedTuple
 
 from kmeansjit import options
 from kmeansjit.builtin.line import has_line_optimum
 from kmeansjit.builtin.stopping import SLOWING
-from kmeansjit.contracts import Progress, Rows
+from kmeansjit.contracts import Rows
 from kmeansjit.driver import Plan, Schedule
-
-DEFAULT_TOL = 1e-4
-
-
-class Options(NamedTuple):
-    """As ``kmeans`` documents them, not yet checked."""
-
-    n_clusters: Any
-    metric: Any = "euclidean"
-    init: Any = "auto"
-    stop: Any = "auto"
-    refine: Any = "auto"
-    effort: Any = "standard"
-    n_init: Any = "auto"
-    max_iter: Any = 300
-    tol: Any = DEFAULT_TOL
-    random_state: Any = None
-    algorithm: Any = "auto"
-    n_threads: Any = None
-    verbose: Any = 0
-    keep_costs: bool = False
-    keep_centers: bool = False
-
-    @classmethod
-    def of(cls, estimator: Any) -> "Options":
-        own = vars(estimator)
-        return cls(**{name: own[name] for name in cls._fields if name in own})
-
-
-def _print_progress(progress: Progress) -> None:
-    print(f"Iteration {progress.iteration}, inertia {progress.step.inertia:.8g}")
+from kmeansjit.options import Options
 
 
 class _Effort(NamedTuple):
@@ -67,16 +36,40 @@ _TWO_LEVELS_FROM = 2e8
 def schedule_of(given: Options, started: float) -> Schedule:
     tol = options.non_negative("tol", given.tol)
     rules, seconds = options.rules_of(given.stop, tol)
-    max_iter, observer = options.whole_number("max_iter", given.max_iter), _print_progress if given.verbose else None
-    return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers), observer)
+    max_iter = options.whole_number("max_iter", given.max_iter)
+    return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers))
 
 
-def _auto_refiner(effort: str, rows: Rows, k: int) -> str | None:
-    if effort == "thorough" and has_line_optimum(rows):
+def _auto_refiner(given: Options, rows: Rows) -> str | None:
+    effort = given.effort
+    if effort == "thorough" and has_line_optimum(rows) and not given.trim and not _is_sized(given):
         return "line"
-    if effort == "standard" and k * rows.n_features > _MOST_REFINED_VALUES:
+    if effort == "standard" and given.n_clusters * rows.n_features > _MOST_REFINED_VALUES:
         return None
     return EFFORTS[effort].refiner if rows.offers("survey") or (rows.offers("sample") and not rows.one_block) else None
+
+
+def _sample_size(given: Options, rows: Rows, refine: Any) -> int | None:
+    if not rows.offers("sample") or options.is_array(given.init) or refine == "line":
+        return None
+    level = EFFORTS[given.effort]
+    size = max(level.rows_each * given.n_clusters, level.least_rows)
+    textbook = given.refine is None and given.effort != "draft"
+    if rows.n_rows > 2 * size and not (textbook and rows.offers("coverage")):
+        return size
+    # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
+    return rows.n_rows if (not rows.offers("coverage", "survey") and not rows.one_block) or _is_sized(given) else None
+
+
+def _is_sized(given: Options) -> bool:
+    return given.size_min is not None or given.size_max is not None
+
+
+def _auto_init(given: Options, rows: Rows, sample_size: int | None) -> str:
+    if given.trim or not (sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
+        return "random"
+    large = (sample_size or rows.n_rows) * rows.n_features * given.n_clusters > _TWO_LEVELS_FROM
+    return "two-level" if given.effort == "draft" and large else "k-means++"
 
 
 def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
@@ -88,19 +81,16 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
     )
     level, from_array, draft = EFFORTS[effort], options.is_array(init), effort == "draft"
     if options.is_auto(refine):
-        refine = None if from_array else _auto_refiner(effort, rows, k)
-    # refine=None asks for the textbook algorithm.
-    samples = rows.offers("sample") and not from_array and refine != "line" and (draft or given.refine is not None)
-    size = max(level.rows_each * k, level.least_rows)
-    sample_size = size if samples and rows.n_rows > 2 * size else None
-    if options.is_auto(init):
-        large = draft and (sample_size or rows.n_rows) * rows.n_features * k > _TWO_LEVELS_FROM
-        init = "two-level" if large else "k-means++" if sample_size or rows.offers("coverage") else "random"
+        refine = None if from_array else _auto_refiner(given, rows)
+    sample_size = _sample_size(given, rows, refine)
+    init = _auto_init(given, rows, sample_size) if options.is_auto(init) else init
     restarts = refine is None and not from_array and (effort == "thorough" or (init == "random" and not draft))
-    n_init = given.n_init if not options.is_auto(given.n_init) else _RESTARTS if restarts else 1
-    n_init = min(options.whole_number("n_init", n_init), 1 if from_array and refine is None else math.inf)
-    rough = Schedule(SLOWING, level.rough_tol, schedule.max_iter, schedule.deadline, schedule.started)
+    n_init = options.whole_number(
+        "n_init", (_RESTARTS if restarts else 1) if options.is_auto(given.n_init) else given.n_init
+    )
+    rough = schedule._replace(rules=SLOWING, tol=level.rough_tol, keep_centers=False)
     if draft and not from_array and options.is_auto(given.stop):
         schedule = schedule._replace(rules=SLOWING, tol=level.rough_tol)
-    seeder, refiner = options.seeder_of(init, X), options.refiner_of(refine)
-    return Plan(k, seeder, schedule, rough, refiner, int(n_init), sample_size, not draft, from_array)
+    seeder, refiner = options.seeder_of(init, X if rows.one_block else None), options.refiner_of(refine)
+    n_init = 1 if from_array and refine is None else n_init
+    return Plan(k, seeder, schedule, rough, refiner, n_init, sample_size, not draft or _is_sized(given), from_array)

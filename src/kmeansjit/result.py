@@ -1,83 +1,165 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeansjit import describing, options, storage
+from kmeansjit.backends.inputs import as_matrix, feature_names, is_sparse
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.contracts import Floats, Indices, Metric, Rows, Step, Tree
-from kmeansjit.driver import Iteration, Run
+from kmeansjit.backends.reading import read
+from kmeansjit.contracts import Floats, Indices, Metric, Rows, Tree
+from kmeansjit.driver import Iteration, Outcome, Run
+from kmeansjit.engines.tables import take
 from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.registry import manager
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """A clustering. ``labels``, ``inertia`` and ``sizes`` all belong to ``centers``.
 
     Attributes:
         centers: (k, d); float32 for float32 input, otherwise float64.
-        labels: each row's nearest center.
+        metric: the metric, with any fitted ``params``.
+        labels: each row's nearest center, or -1 if it is trimmed or omitted. Empty in a loaded result.
         inertia: the weighted sum of the rows' costs.
         sizes: how many rows have each label.
         weights: each cluster's summed sample weight.
-        n_iter: iterations of the last run over all rows.
+        inertias: each cluster's part of the inertia.
+        n_iter: iterations of the last run.
         converged: False if ``max_iter`` or a time limit ended that run.
         stopped_by: the name of the rule that ended it.
         history: one ``Iteration`` for each of its iterations.
         costs: each row's unweighted cost to its center, if ``keep_costs`` asked for them.
+        feature_names: the columns' names, if they had any.
+        scales: each feature's standard deviation, estimated from a few hundred rows. Empty for sparse input.
+        cutoff: with ``trim``, the highest cost of a row that was kept.
         tree: for a bisecting fit, the tree that rows descend to their labels.
     """
 
-    centers: NDArray[np.floating[Any]] = field(repr=False)
-    labels: Indices = field(repr=False)
-    inertia: float
+    centers: NDArray[np.floating[Any]]
+    metric: Metric
     sizes: Indices
-    weights: Floats = field(repr=False)
-    n_iter: int
-    converged: bool
-    stopped_by: str
-    history: list[Iteration] = field(repr=False)
-    costs: Floats | None = field(repr=False)
-    metric: Metric = field(repr=False)
-    n_threads: int | None = field(repr=False)
-    tree: Tree | None = field(default=None, repr=False)
+    weights: Floats
+    inertias: Floats
+    labels: Any = field(default_factory=lambda: np.empty(0, np.int32))
+    inertia: float = 0.0
+    n_iter: int = 0
+    converged: bool = False
+    stopped_by: str = ""
+    history: list[Iteration] = field(default_factory=list)
+    costs: Any = None
+    feature_names: tuple[str, ...] | None = None
+    scales: Floats = field(default_factory=lambda: np.empty(0))
+    cutoff: float = math.inf
+    nan_policy: str = "raise"
+    tree: Tree | None = None
+    n_threads: int | None = None
+
+    @classmethod
+    def from_centers(cls, centers: Any, metric: Any = "euclidean") -> "Result":
+        """Centers from anywhere, ready to predict."""
+        metric = options.metric_of(metric)
+        if metric.fit is not None and metric.params is None and metric.encode is not None:
+            raise ValueError(f"{metric!r} is fitted to data; pass a fitted result's metric, or give it params")
+        reading = read(centers, metric if metric.decode or metric.unit_rows else replace(metric, encode=None))
+        if metric.unit_rows and metric.decode is None:  # the cost compares unit vectors
+            values = take(reading.table, np.arange(reading.table.n))
+        else:
+            values = matrix.toarray() if is_sparse(matrix := as_matrix(centers)) else matrix
+        metric, k = replace(reading.metric, encode=metric.encode), len(values)
+        blank = np.zeros(k, np.intp), np.zeros(k), np.zeros(k)
+        return cls(values.astype(reading.dtype), metric, *blank, feature_names=feature_names(centers))
+
+    def __repr__(self) -> str:
+        (k, d), ending = self.centers.shape, "converged" if self.converged else f"stopped by {self.stopped_by}"
+        run = f", inertia {self.inertia:.6g}, {ending} after {self.n_iter} iterations" if self.n_iter else ""
+        return f"<Result: {k} clusters of {self.sizes.sum():,} rows x {d}, {self.metric.name or 'custom metric'}{run}>"
 
     @cached_property
     def _labeler(self) -> Labeler:
-        return Labeler(self.metric, self.tree)
+        return Labeler(self.metric, self.tree, self.cutoff, self.nan_policy == "omit")
 
-    def predict(self, X: Any) -> Indices:
+    def _by_block(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
+        """For input that a back end reads in blocks; otherwise None."""
+        if type(X) is np.ndarray:
+            return None
+        if (names := feature_names(X)) and self.feature_names and names != self.feature_names:
+            raise ValueError(
+                f"X has the columns {list(names)}, but the fit had {list(self.feature_names)}, in that order"
+            )
+        function = partial(_on_block, self._labeler, method, self.centers)
+        return manager().hook.kmeansjit_map_rows(X=X, function=function, dtype=np.dtype(dtype), width=width)
+
+    def _each_row(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
+        with ThreadLimit(self.n_threads):
+            found = self._by_block(method, X, dtype, width)
+            return getattr(self._labeler, method)(X, self.centers) if found is None else found
+
+    def predict(self, X: Any) -> Any:
         """Each row's nearest center."""
-        with ThreadLimit(self.n_threads):
-            return self._labeler.labels(X, self.centers)
+        return self._each_row("labels", X, np.int32)
 
-    def transform(self, X: Any) -> NDArray[np.floating[Any]]:
+    def transform(self, X: Any) -> Any:
         """(n, k): each row's distance to each center."""
-        with ThreadLimit(self.n_threads):
-            return self._labeler.distances(X, self.centers)
+        return self._each_row("distances", X, self.centers.dtype, (len(self.centers),))
 
     def score(self, X: Any, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
         with ThreadLimit(self.n_threads):
-            return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
+            if (costs := self._by_block("costs", X, np.float64)) is None:
+                return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
+            return -float((costs if sample_weight is None else costs * sample_weight).sum())
+
+    def describe(self) -> "pd.DataFrame":
+        """A row for each cluster: its size, share, spread, center, and the features that set it apart."""
+        return describing.table(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without the rows' labels, to an ``.npz`` file that ``kmeansjit.load`` opens."""
+        storage.write(vars(self), path)
 
 
-def result_of(rows: Rows, run: Run, step: Step, keep_costs: bool, n_threads: int | None) -> Result:
-    """``step`` is the assignment of the rows to the run's centers."""
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open a saved model. No code in the file is run."""
+    return Result(**storage.read(path))
+
+
+def _on_block(labeler: Labeler, method: str, centers: Any, block: Any, first_row: int) -> Any:
+    call: Callable[..., Any] = getattr(replace(labeler, first_row=first_row), method)
+    return call(block, centers)
+
+
+def result_of(X: Any, rows: Rows, run: Run, outcome: Outcome, given: options.Options) -> Result:
+    history, metric = run.history, rows.metric
+    if given.keep_centers:
+        history = [line._replace(centers=metric.decoded(np.asarray(line.centers))) for line in history]
     return Result(
-        centers=run.centers.astype(rows.dtype),
-        labels=rows.labels(run.centers),
-        inertia=step.inertia,
-        sizes=rows.sizes(run.centers),
-        weights=step.weights.copy(),
-        n_iter=len(run.history),
+        centers=outcome.shown,
+        metric=metric,
+        labels=rows.labels(outcome.centers),
+        inertia=outcome.step.inertia,
+        sizes=rows.sizes(outcome.centers),
+        weights=outcome.step.weights.copy(),
+        inertias=outcome.step.costs.copy(),
+        n_iter=len(history),
         converged=run.converged,
         stopped_by=run.stopped_by,
-        history=run.history,
-        costs=rows.costs(run.centers) if keep_costs else None,
-        metric=rows.metric,
-        n_threads=n_threads,
+        history=history,
+        costs=rows.costs(outcome.centers) if given.keep_costs else None,
+        feature_names=feature_names(X),
+        scales=np.empty(0) if is_sparse(X) else describing.feature_scales(rows),
+        cutoff=rows.cutoff,
+        nan_policy=given.nan_policy,
+        n_threads=given.n_threads,
     )

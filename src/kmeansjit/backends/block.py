@@ -1,91 +1,146 @@
 """One table under assignment: its engine, its labels and its running sums."""
 
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.contracts import Floats, Indices, Metric, Step, Tree
+from kmeansjit.contracts import Floats, Indices, Step, Tree
 from kmeansjit.engines.choice import Chooser
+from kmeansjit.engines.distances import all_distances
 from kmeansjit.engines.engine import Engine
 from kmeansjit.engines.layout import gathered
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.moments import Moments, tally
 from kmeansjit.engines.ordering import grouped_by
 from kmeansjit.engines.routed import RoutedEngine
-from kmeansjit.engines.tables import take
-from kmeansjit.engines.tiled import DirectEngine
+from kmeansjit.engines.sized import SizedEngine, SizeLimits
+from kmeansjit.engines.tables import dense, take
+from kmeansjit.engines.trimming import costliest_share
 from kmeansjit.kernels.medians import cluster_medians
 from kmeansjit.kernels.moments import COST, COUNT, DOUBT, WEIGHT
 from kmeansjit.kernels.table import Table
-from kmeansjit.kernels.threads import workers_for
+from kmeansjit.kernels.threads import in_threads, workers_for
 
 _LOST_DIGITS = 2.0**20
 """If the sums behind an inertia are this much larger than it is, it is summed again row by row."""
+_ALWAYS_TRIMMED, _TRIMMING_PERIOD = 4096, 8
+_MATRIX_SIZE = 1 << 16
+"""Costs held at a time, to stay in cache."""
 _REVIEWS = frozenset({1, 3, 8, 20})
 """An engine is judged after this many assignments."""
 
 
-def no_finite_cost(metric: Metric, row: int) -> ValueError:
-    name = getattr(metric.term, "__name__", "squared distance")
-    return ValueError(f"row {row} of X has no finite cost: the metric's {name!r} raised, overflowed or gave NaN")
+class Labeling(NamedTuple):
+    """How rows get their labels. With a ``tree``, they descend it. ``lean`` stores nothing as large as the rows."""
+
+    algorithm: str = "auto"
+    trim: float = 0.0
+    limits: SizeLimits | None = None
+    tree: Tree | None = None
+    lean: bool = False
 
 
 class AssignedBlock:
     """Implements ``contracts.Block``. Costs are the reference's, before the measure's ``cost_scale``."""
 
     engine: Engine
-    tree: Tree | None = None
-    """If set, rows descend it to their labels."""
+    input_rows: Indices | None = None
+    """Where each row is in the input, unless none was set aside."""
+    first_row = 0
+    labels: Indices
+    """The engine's, with -1 for trimmed rows."""
+    cutoff = math.inf
+    """The highest cost of a row that is not trimmed."""
     latest_means: Floats = np.empty((0, 0))
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
 
-    def __init__(self, table: Table, metric: Metric, measure: Measure, algorithm: str) -> None:
-        self.chooser, self._metric, self._measure = Chooser(table, measure, algorithm), metric, measure
+    def __init__(self, table: Table, measure: Measure, labeling: Labeling) -> None:
+        self.chooser = Chooser(table, measure, labeling.algorithm, not labeling.lean, repeated=True)
+        if labeling.trim:  # copies of a row may lie on both sides of the cut
+            self.chooser.folded = self.chooser.plain
+        self._measure, self.metric, self._labeling = measure, measure.metric, labeling
         self.centers = np.empty((0, table.d))
         self._moments: Moments | None = None
         self._age = 0
 
+    def _new_engine(self, k: int) -> Engine:
+        chooser, (_, _, limits, tree, _) = self.chooser, self._labeling
+        if tree is not None:
+            return RoutedEngine(chooser.plain, self._measure, k, tree)
+        if limits is not None and limits.n_clusters == k:
+            return SizedEngine(chooser.plain, self._measure, limits)
+        return chooser.make(chooser.kind(k), k)
+
     def _prepare(self, k: int) -> None:
-        chooser = self.chooser
         if k != len(self.centers):
-            routed = self.tree and RoutedEngine(chooser.plain, self._measure, k, self.tree)
-            self.engine, self._age, self._moments = routed or chooser.make(chooser.kind(k), k), 0, None
+            self.engine, self._age, self._moments = self._new_engine(k), 0, None
             self._earlier = self.engine.labels[:0]
-        elif self._age in _REVIEWS and type(self.engine) not in {DirectEngine, RoutedEngine}:
-            old = self.engine
-            kind = chooser.judge(old, self._age)
+        elif self._age in _REVIEWS and (old := self.engine).has_rivals:
+            kind = self.chooser.judge(old, self._age)
             if kind is not type(old):
-                self.engine, self._age = chooser.make(kind, k), 0
+                self.engine, self._age = self.chooser.make(kind, k), 0
                 self._moments = self._moments if self.engine.layout is old.layout else None
         self._age += 1
 
     def assign(self, centers: Floats) -> Step:
         """``centers`` must be read-only, and never change."""
         self._prepare(len(centers))
-        engine, self.centers, prepared = self.engine, centers, self._measure.centers(centers)
-        engine.assign(prepared)
-        if self._measure.euclidean:
+        engine, self.centers = self.engine, centers
+        engine.assign(self._measure.centers(centers))
+        self.labels = engine.labels
+        changed = self._sum_squares() if self._measure.euclidean else self._sum_costs()
+        return Step(sum(self.report[COST].tolist()), changed, self.report[WEIGHT], self.report[COST])
+
+    def _trim(self, costs: Floats | None) -> None:
+        """Without costs, the same rows stay out."""
+        if costs is not None:
+            self._trimmed, self.cutoff = costliest_share(self.engine.layout, costs, self._labeling.trim)
+        self.labels = self.engine.labels.copy()
+        self.labels[self._trimmed] = -1
+
+    def _sum_squares(self) -> bool:
+        """Choosing the trimmed rows costs several iterations, so a long run does it only now and then, and whenever
+        it would otherwise end. Either kind of step lowers the inertia."""
+        table, centers, stale = self.engine.table, self.centers, False
+        if self._labeling.trim:
+            ongoing = centers is self.latest_means and table.n >= _ALWAYS_TRIMMED
+            stale = ongoing and self._age > 2 and self._age % _TRIMMING_PERIOD > 0
+            self._trim(None if stale else self.costs(centers))
+        changed = self._update_moments()
+        if stale and not changed:
+            self._trim(self.costs(centers))
             changed = self._update_moments()
-            inertia, doubt = np.add.reduce(self.report[COST : DOUBT + 1], axis=1).tolist()
-            if doubt > _LOST_DIGITS * inertia:
-                self.report = tally(engine.table, engine.labels, self.costs(centers), len(centers))
-                inertia = float(self.report[COST].sum())
-        else:
-            self._check(engine.labels >= 0)
-            self._check(np.isfinite(costs := self.costs(centers) if engine.costs is None else engine.costs))
-            self.report = tally(engine.table, engine.labels, costs, len(centers))
-            changed = not np.array_equal(engine.labels, self._earlier)
-            self._earlier, inertia = engine.labels.copy(), float(self.report[COST].sum())
-        return Step(inertia, changed, self.report[WEIGHT], self.report[COST])
+        inertia, doubt = np.add.reduce(self.report[COST : DOUBT + 1], axis=1).tolist()
+        if doubt > _LOST_DIGITS * inertia:
+            self.report = tally(table, self.labels, self.costs(centers), len(centers))
+        return changed
+
+    def _sum_costs(self) -> bool:
+        engine = self.engine
+        self._check(engine.labels >= 0)
+        costs = self.costs(self.centers) if engine.costs is None else engine.costs
+        self._check((costs >= 0) & (costs < np.inf))
+        if self._labeling.trim:
+            self._trim(costs)
+        self.report = tally(engine.table, self.labels, costs, len(self.centers))
+        changed, self._earlier = not np.array_equal(self.labels, self._earlier), self.labels.copy()
+        return changed
 
     def _check(self, fine: NDArray[np.bool]) -> None:
         if not fine.all():
             self.centers = self.centers[:0]
-            raise no_finite_cost(self._metric, int(self.engine.layout.restore(fine.astype(np.int32)).argmin()))
+            row = int(self.engine.layout.restore(fine.astype(np.int32)).argmin())
+            raise self._measure.no_finite_cost(
+                self.first_row + (row if self.input_rows is None else self.input_rows[row])
+            )
 
     def _update_moments(self) -> bool:
         self._moments = self._moments or Moments(self.engine.table, self.centers)
-        changed, self.latest_means, report = self._moments.update(self.engine.labels, self.centers)
+        changed, self.latest_means, report = self._moments.update(self.labels, self.centers)
         if self._measure.euclidean:
             self.report = report
         return changed
@@ -113,12 +168,37 @@ class AssignedBlock:
 
     def medians(self) -> Floats:
         table, medians = self.engine.table, self.centers.copy()
-        order, starts = grouped_by(self.engine.labels, len(medians))
+        order, starts = grouped_by(self.labels, len(medians))
         n_workers = workers_for(20 * table.n * table.d)
         scratch = np.empty((n_workers, 2, np.diff(starts).max() + 8))
         cluster_medians(medians.size, n_workers, table, order, starts, scratch, medians)
         return medians
 
-    def members(self, cluster: int) -> tuple[Floats, Floats]:
-        table, rows = self.engine.table, np.flatnonzero(self.engine.labels == cluster)
-        return take(table, rows), table.weights[rows] if len(table.weights) else np.ones(len(rows))
+    def map_clusters(self, function: Callable[[Floats, Floats, Floats], Floats], centers: Floats) -> Floats:
+        table, found = self.engine.table, centers.copy()
+        order, starts = grouped_by(self.labels, len(centers))
+
+        def find(j: int) -> None:
+            rows = order[starts[j] : starts[j + 1]]
+            weights = table.weights[rows] if len(table.weights) else np.ones(len(rows))
+            found[j] = function(take(table, rows), weights, found[j].copy())
+
+        sizes = np.diff(starts)
+        in_threads(find, (-sizes).argsort()[: np.count_nonzero(sizes)].tolist(), table.n * table.d * self._measure.heft)
+        return found
+
+    def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:
+        measure = self._measure
+        return all_distances(dense(rows.astype(measure.dtype)), measure, measure.centers(centers), as_costs=True)[0]
+
+    def total_costs(self, rows: Floats, weights: Floats, candidates: Floats) -> Floats:
+        step, totals = 1 + _MATRIX_SIZE // len(candidates), np.zeros(len(candidates))
+        for at in range(0, len(rows), step):
+            totals += np.einsum("i,ij->j", weights[at : at + step], self._cost_matrix(rows[at : at + step], candidates))
+        return totals
+
+    def costs_to(self, rows: Floats, center: Floats) -> Floats:
+        measure = self._measure
+        return measure.costs(
+            dense(rows.astype(measure.dtype)), measure.centers(center[None]), np.zeros(len(rows), "i4")
+        )

@@ -1,13 +1,15 @@
 """Labels, costs and distances of rows that are seen only once."""
 
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.backends.block import no_finite_cost
-from kmeansjit.backends.inputs import as_table, check_values
-from kmeansjit.contracts import Indices, Metric, Tree
+from kmeansjit.backends.inputs import check_values
+from kmeansjit.backends.reading import Reading, read
+from kmeansjit.contracts import Floats, Indices, Metric, Tree
 from kmeansjit.engines.choice import Chooser
 from kmeansjit.engines.distances import all_distances
 from kmeansjit.engines.layout import frame_around
@@ -37,45 +39,77 @@ def label_once(table: Table, measure: Measure, centers: Centers, tree: Tree | No
     return engine.labels
 
 
+@dataclass(frozen=True)
 class Labeler:
     """A metric, ready to compare new rows with fitted centers. The centers may be edited between calls.
 
-    With a ``tree``, a row's label is the leaf that it reaches.
+    With a ``tree``, a row's label is the leaf that it reaches. Rows that cost more than ``cutoff`` get -1, and so do
+    those with NaN if they are to be omitted. Messages count rows from ``first_row``.
     """
 
-    def __init__(self, metric: Metric, tree: Tree | None = None) -> None:
-        self.metric, self.tree = metric, tree
-        self._measures: dict[Any, Measure] = {}
+    metric: Metric
+    tree: Tree | None = None
+    cutoff: float = math.inf
+    omit: bool = False
+    first_row: int = 0
+    _measures: dict[Any, Measure] = field(default_factory=dict, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labeler, (self.metric, self.tree)
+        return Labeler, (self.metric, self.tree, self.cutoff, self.omit, self.first_row)
 
-    def _read(self, X: Any, centers: Any, weights: Any = None, check: bool = True) -> tuple[Table, Measure, Centers]:
-        table = as_table(X, self.metric, weights, check)
+    def _read(self, X: Any, centers: Any, weights: Any = None, check: bool = True) -> tuple[Reading, Measure, Centers]:
+        reading = read(X, self.metric, weights, self.omit, check, self.first_row)
+        table, centers = reading.table, self.metric.restored(centers)
         if centers.ndim != 2 or table.d != centers.shape[1]:
             raise ValueError(f"X has {table.d} features, but the centers have shape {centers.shape}")
         if (key := (type(table), table.values.dtype, table.d)) not in self._measures:
             self._measures[key] = Measure(self.metric, table)
-        return table, self._measures[key], self._measures[key].centers(centers)
+        return reading, self._measures[key], self._measures[key].centers(centers)
 
-    def _labels(self, X: Any, table: Table, measure: Measure, centers: Centers) -> Indices:
-        labels = label_once(table, measure, centers, self.tree)
+    def _nearest(self, X: Any, reading: Reading, measure: Measure, centers: Centers) -> Indices:
+        """Omitted rows get 0."""
+        labels = label_once(reading.table, measure, centers, self.tree)
+        if len(reading.omitted):
+            labels[reading.omitted] = 0
         if labels[row := labels.argmin()] < 0:
-            check_values(table, X)
-            raise no_finite_cost(self.metric, int(row))
+            check_values(reading.table, X, self.omit, self.first_row)
+            raise measure.no_finite_cost(self.first_row + int(row))
         return labels
 
     def labels(self, X: Any, centers: Any) -> Indices:
         """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
-        return self._labels(X, *self._read(X, centers, check=self.metric.term is not None or self.tree is not None))
+        if self.cutoff < math.inf:
+            return self.labels_and_inertia(X, centers, None)[0]
+        reading, measure, prepared = self._read(X, centers, check=not self.metric.is_euclidean or self.tree is not None)
+        labels = self._nearest(X, reading, measure, prepared)
+        if len(reading.omitted):
+            labels[reading.omitted] = -1
+        return labels
+
+    def costs(self, X: Any, centers: Any) -> Floats:
+        """Rows labeled -1 cost 0."""
+        return self._weighted_costs(X, centers, None)[1]
 
     def labels_and_inertia(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, float]:
-        table, measure, prepared = self._read(X, centers, sample_weight)
-        costs = measure.costs(table, prepared, labels := self._labels(X, table, measure, prepared))
-        return labels, float((costs * table.weights if len(table.weights) else costs).sum()) * measure.cost_scale
+        labels, costs = self._weighted_costs(X, centers, sample_weight)
+        return labels, float(costs.sum())
+
+    def _weighted_costs(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, Floats]:
+        reading, measure, prepared = self._read(X, centers, sample_weight)
+        table, labels = reading.table, self._nearest(X, reading, measure, prepared)
+        costs = measure.costs(table, prepared, labels) * measure.cost_scale
+        out = costs > self.cutoff
+        out[reading.omitted] = True
+        labels[out], costs[out] = -1, 0
+        return labels, costs * table.weights if len(table.weights) else costs
 
     def distances(self, X: Any, centers: Any) -> NDArray[np.floating[Any]]:
-        distances, failed = all_distances(*self._read(X, centers))
+        reading, measure, prepared = self._read(X, centers)
+        distances, failed = all_distances(reading.table, measure, prepared)
+        if len(reading.omitted):
+            distances[reading.omitted] = 0
+            failed = int(sound.argmin()) if not (sound := (distances >= 0).all(axis=1)).all() else -1
+            distances[reading.omitted] = np.nan
         if failed >= 0:
-            raise no_finite_cost(self.metric, failed)
-        return distances
+            raise measure.no_finite_cost(self.first_row + failed)
+        return distances.astype(reading.dtype, copy=False)

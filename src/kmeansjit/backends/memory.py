@@ -7,17 +7,20 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.backends.block import AssignedBlock, no_finite_cost
-from kmeansjit.backends.inputs import LARGEST_VALUE, as_table
+from kmeansjit.backends.block import AssignedBlock, Labeling
+from kmeansjit.backends.inputs import LARGEST_VALUE
 from kmeansjit.backends.labeling import label_once
-from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step, Survey, Tree
-from kmeansjit.engines.buffers import frozen
+from kmeansjit.backends.reading import Reading, read
+from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
+from kmeansjit.engines.buffers import cut, frozen
 from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
 from kmeansjit.engines.coverage import coverage_of
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.ordering import grouped_by, stratified
+from kmeansjit.engines.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.engines.survey import TileSurvey
 from kmeansjit.engines.tables import NOTHING, dense, subset, take
+from kmeansjit.kernels.folding import sum_hashes
 from kmeansjit.kernels.table import Sparse, Table
 
 Summary = TypeVar("Summary")
@@ -26,12 +29,34 @@ _NOISE = 1e-28
 """Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
 
 
-def memory_rows(request: Request) -> "MemoryRows":
-    """Check an array-like or a sparse matrix, and hold it."""
-    table = as_table(request.X, request.metric, request.sample_weight)
-    measure = Measure(request.metric, table)
-    check_algorithm(request.algorithm, measure, table.d)
-    return MemoryRows(table, request.metric, measure, request.algorithm)
+class NoRowsError(ValueError):
+    """Every row is absent."""
+
+
+def _size_limits(request: Request, table: Table) -> SizeLimits | None:
+    if request.size_min is None and request.size_max is None:
+        return None
+    k, n = request.n_clusters, int(np.count_nonzero(table.weights)) if len(table.weights) else table.n
+    request.refuse("size limits", "trim")
+    if isinstance(table, Sparse):
+        raise TypeError("size limits need dense X; pass X.toarray()")
+    if k > MOST_SIZED_CLUSTERS:
+        raise ValueError(f"size limits work with at most {MOST_SIZED_CLUSTERS} clusters, not {k}")
+    least, most = request.size_min or 0, min(request.size_max or n, n)
+    if not k * least <= n <= k * most:
+        raise ValueError(f"{n} rows cannot make {k} clusters of size_min={least} to size_max={most} rows each")
+    return SizeLimits(k, least, most)
+
+
+def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> "MemoryRows":
+    """Check an array-like or a sparse matrix, and hold it. Messages count rows from ``first_row``."""
+    reading = read(request.X, request.metric, request.sample_weight, request.nan_policy == "omit", first_row=first_row)
+    measure = Measure(reading.metric, reading.table)
+    check_algorithm(request.algorithm, measure, reading.table.d)
+    if measure.sparse and getattr(reading.metric.center, "needs_whole_clusters", False):
+        raise TypeError("sparse X works only with centers that are means; pass X.toarray()")
+    labeling = Labeling(request.algorithm, request.trim, _size_limits(request, reading.table), lean=lean)
+    return MemoryRows(reading, measure, labeling)
 
 
 class MemoryRows(Rows):
@@ -39,8 +64,8 @@ class MemoryRows(Rows):
 
     one_block = True
 
-    def __init__(self, table: Table, metric: Metric, measure: Measure, algorithm: str) -> None:
-        self._input, self._measure, self._algorithm = table, measure, algorithm
+    def __init__(self, reading: Reading, measure: Measure, labeling: Labeling) -> None:
+        self._input, self._measure, self._labeling, table = reading, measure, labeling, reading.table
         self.input_rows: Indices | None = None
         """Where each row is in the input, unless none was set aside."""
         self._idle_cost = 0.0
@@ -49,23 +74,24 @@ class MemoryRows(Rows):
             aimed = table.scales > 0 if len(table.scales) else np.ones(table.n, bool)
             self.input_rows, self._idle_cost = np.flatnonzero(aimed & (weights > 0)), float(weights[~aimed].sum())
             if not len(self.input_rows):
-                raise ValueError("every row of X is all zeros, so none has a direction for cosine")
+                raise NoRowsError("no row of X is left: each has NaN, weight 0, or no direction")
             table = subset(table, self.input_rows)
             table = table._replace(weights=NOTHING) if (table.weights == 1).all() else table
-        self.table, self.metric, self.dtype = table, metric, measure.output_dtype
-        self.n_rows, self.n_features = table.n, table.d
+        self.table, self.metric, self.dtype = table, reading.metric, reading.dtype
+        self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, reading.table.n
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
-        self._block = AssignedBlock(table, metric, measure, algorithm)
+        self._block = AssignedBlock(table, measure, labeling)
+        self._block.input_rows, self._block.first_row = self.input_rows, reading.first_row
         self._step: Step | None = None
 
     def _like(self, table: Table) -> "MemoryRows":
-        return MemoryRows(table, self.metric, self._measure, self._algorithm)
+        """Size limits belong to all the rows, and not to a part."""
+        labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
+        return MemoryRows(Reading(table, self.metric, self.dtype), self._measure, labeling)
 
     def routed(self, tree: Tree) -> "MemoryRows":
         """The same rows, labeled by the leaves that they reach."""
-        rows = self._like(self._input)
-        rows._block.tree = tree
-        return rows
+        return MemoryRows(self._input, self._measure, Labeling(tree=tree))
 
     def take(self, indices: Indices) -> Floats:
         return take(self.table, self._checked(indices))
@@ -108,7 +134,7 @@ class MemoryRows(Rows):
         step, scale = self._block.assign(centers), self._measure.cost_scale
         if scale != 1:
             step = step._replace(inertia=step.inertia * scale + self._idle_cost, costs=step.costs * scale)
-        self._step = step
+        self._step, self.cutoff = step, self._block.cutoff * scale
         return step
 
     def summarize(self, rule: CenterRule[Summary], centers: Floats) -> Summary:
@@ -126,6 +152,8 @@ class MemoryRows(Rows):
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
         engine, costs = self._block.engine, self._own_costs(centers)
+        if self._labeling.trim:
+            costs[self._block.labels < 0] = 0
         if self._measure.sparse or len(self.table.scales):
             costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
         found: dict[bytes, int] = {}
@@ -149,21 +177,40 @@ class MemoryRows(Rows):
         self._block.renumber(order)
 
     def labels(self, centers: Floats) -> Indices:
+        own, table, omitted = self._in_order(self._block.labels), self._input.table, self._input.omitted
         if self.input_rows is None:
-            return self._in_order(self._block.engine.labels)
-        labels = label_once(self._input, self._measure, self._measure.centers(centers), self._block.tree)
-        if labels.min() < 0:
-            raise no_finite_cost(self.metric, int(labels.argmin()))
+            return own
+        labels, aside = np.full(table.n, -1, np.int32), np.ones(table.n, bool)
+        labels[self.input_rows], aside[self.input_rows], aside[omitted] = own, False, False
+        if len(rows := np.flatnonzero(aside)):
+            measure, table = self._measure, subset(table, rows)
+            labels[rows] = found = label_once(table, measure, measure.centers(centers), self._labeling.tree)
+            if found.min() < 0:
+                raise measure.no_finite_cost(int(rows[found.argmin()]))
+            if self._labeling.trim:
+                labels[rows[measure.costs(table, measure.centers(centers), found) > self._block.cutoff]] = -1
         return labels
 
+    def label_checksum(self) -> int:
+        """64 bits that differ, but for chance, if any label does."""
+        labels = self._block.labels if self._block.engine.layout.sources is None else self._in_order(self._block.labels)
+        n_parts, n_workers, size = cut(len(labels), 3)
+        sum_hashes(n_parts, n_workers, labels, size, sums := np.empty(n_parts, np.uint64))
+        return int(sums.sum())
+
     def sizes(self, centers: Floats) -> Indices:
-        if self.input_rows is None:
+        if self.n_rows + len(self._input.omitted) == self._input.table.n:
             return self._block.sizes()
-        return np.bincount(self.labels(centers), minlength=len(centers))
+        return np.bincount(self.labels(centers) + 1, minlength=len(centers) + 1)[1:]
 
     def costs(self, centers: Floats) -> Floats:
-        measure = self._measure
-        return measure.costs(self._input, measure.centers(centers), self.labels(centers)) * measure.cost_scale
+        """A trimmed row has the cost to its nearest center, and an omitted one NaN."""
+        measure, table, omitted, labels = self._measure, self._input.table, self._input.omitted, self.labels(centers)
+        if len(rows := np.flatnonzero(labels < 0)):
+            labels[rows] = label_once(subset(table, rows), measure, measure.centers(centers)).clip(0)
+        costs = measure.costs(table, measure.centers(centers), labels) * measure.cost_scale
+        costs[omitted] = np.nan
+        return costs
 
     def bounding_box(self) -> tuple[Floats, Floats]:
         if isinstance(table := self.table, Sparse):
@@ -195,11 +242,17 @@ class MemoryRows(Rows):
         Draws are stratified. Without ``centers``, they take time in proportion to their number.
         """
         table, count = self.table, min(count, self.n_rows)
-        inertia = 0 if centers is None else self.assign(centers).costs.sum() / self._measure.cost_scale
+        inertia = (
+            0 if centers is None or count == table.n else self.assign(centers).costs.sum() / self._measure.cost_scale
+        )
+        if count == table.n:
+            return self._like(table)
         if centers is not None and inertia > 0:
-            chances = self._in_order(self._block.costs(centers) / (2 * inertia) + 1 / (2 * self.total_weight))
-            rows, repeats = _draws(np.cumsum(chances * table.weights if len(table.weights) else chances), count, rng)
-            weights = repeats / (count * chances[rows])
+            costs = np.minimum(self._block.costs(centers), self._block.cutoff)
+            chances = self._in_order(costs / inertia + 1 / self.total_weight)
+            running = np.cumsum(chances * table.weights if len(table.weights) else chances)
+            rows, repeats = _draws(running, count, rng)
+            weights = repeats * (running[-1] / count) / chances[rows]
         elif len(table.weights):
             rows, repeats = _draws(self._running_weight, count, rng)
             weights = repeats * (self.total_weight / count)
@@ -211,22 +264,28 @@ class MemoryRows(Rows):
 
     def split(self, centers: Floats) -> list[Rows | None]:
         self.assign(centers)
-        order, starts = grouped_by(self._in_order(self._block.engine.labels), len(centers))
+        order, starts = grouped_by(self._in_order(self._block.labels), len(centers))
         return [self._like(subset(self.table, order[a:b])) if a < b else None for a, b in pairwise(starts.tolist())]
 
     def survey(self, centers: Floats) -> Survey:
         if self._measure.sparse:
             raise self._lacks("survey")
         mean_cost = float(np.add.reduce(self.assign(centers).costs)) / self.total_weight / self._measure.cost_scale
-        centers = self._block.means()[0] if self.metric.unit_rows else self._block.centers  # trials move to means
-        return TileSurvey(self.table, self._measure, self._in_order(self._block.engine.labels), centers, mean_cost)
+        centers = self._block.means()[0] if self._measure.euclidean else self._block.centers  # trials move to means
+        return TileSurvey(
+            self.table, self._measure, self._in_order(self._block.engine.labels), centers, mean_cost, self._block.cutoff
+        )
 
     def offers(self, *operations: str) -> bool:
         return not (self._measure.sparse and "survey" in operations)
 
     def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
-        table = dense(np.array(points, self._measure.dtype), NOTHING if weights is None else np.array(weights, float))
-        return MemoryRows(table, self.metric, Measure(self.metric, table), "auto")
+        narrow = self._measure.euclidean and np.asarray(points).dtype == np.float32
+        table = dense(
+            np.array(points, np.float32 if narrow else self._measure.dtype, order="C"),
+            NOTHING if weights is None else np.array(weights, float),
+        )
+        return MemoryRows(Reading(table, self.metric, self.dtype), Measure(self.metric, table), Labeling())
 
 
 def _draws(running: Floats, count: int, rng: np.random.Generator) -> tuple[Indices, Indices]:

@@ -1,13 +1,20 @@
 """Center rules."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kmeansjit.builtin import minimizers
 from kmeansjit.contracts import Block, CenterRule, Floats
+from kmeansjit.contracts.metric import arity
+from kmeansjit.kernels.authored import explained, routine
 
 Means = tuple[Floats, Floats]
 
+MEDOID_CANDIDATES = 1024
+"""It keeps an update's time linear in the rows."""
 _NO_DIRECTION = 1e-12
 """Unit rows whose mean is shorter than this cancel out, but for rounding."""
 
@@ -25,25 +32,76 @@ class Mean(CenterRule[Means]):
         return summary[0]
 
 
+@dataclass(frozen=True)
 class NormalizedMean(Mean):
-    """Where rows cancel out, every direction costs the same, and the center stays."""
+    """On a sphere. Where rows cancel out, every direction costs the same, and the center stays."""
+
+    radius: float = 1.0
 
     def finish(self, summary: Means, centers: Floats) -> Floats:
         means = summary[0]
-        lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
+        lengths = np.sqrt(np.einsum("ij,ij->i", means, means)) / self.radius
         directions = means / np.maximum(lengths, _NO_DIRECTION)[:, None]
         directions[lengths < _NO_DIRECTION] = centers[lengths < _NO_DIRECTION]
-        return np.asarray(directions)
+        return directions
 
 
-class Median(CenterRule[Floats]):
+class _WholeClusters(CenterRule[Floats]):
     needs_whole_clusters = True
-
-    def accumulate(self, block: Block, centers: Floats) -> Floats:
-        return block.medians()
 
     def finish(self, summary: Floats, centers: Floats) -> Floats:
         return summary
 
 
-CENTER_RULES: dict[str, CenterRule[Any]] = {"mean": Mean(), "normalized_mean": NormalizedMean(), "median": Median()}
+class Median(_WholeClusters):
+    def accumulate(self, block: Block, centers: Floats) -> Floats:
+        return block.medians()
+
+
+class Medoid(_WholeClusters):
+    """The member of least total cost. In a large cluster, it is sought among those nearest the last one."""
+
+    def accumulate(self, block: Block, centers: Floats) -> Floats:
+        def medoid(rows: Floats, weights: Floats, center: Floats) -> Floats:
+            candidates = rows
+            if len(rows) > MEDOID_CANDIDATES:
+                candidates = rows[block.costs_to(rows, center).argpartition(MEDOID_CANDIDATES)[:MEDOID_CANDIDATES]]
+            totals = block.total_costs(rows, weights, candidates)
+            best = candidates[totals <= totals.min() * (1 + 1e-12)]
+            return best[np.lexsort(best.T)[0]]
+
+        return block.map_clusters(medoid, centers)
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled(_WholeClusters):
+    """``function(rows, weights[, current[, params]])``, compiled."""
+
+    function: Callable[..., Any]
+
+    def accumulate(self, block: Block, centers: Floats) -> Floats:
+        compiled = routine(self.function, checked=self.function.__module__ != minimizers.__name__)
+        name, params = self.function.__name__, block.metric.params
+        extra = () if params is None else (np.array(params, float).ravel(),)
+
+        def center(*given: Floats) -> Floats:
+            with explained(self.function):
+                try:
+                    found = np.asarray(compiled(*(*given, *extra)[: arity(self.function)]), float)
+                except (ArithmeticError, AssertionError, LookupError, RuntimeError, ValueError) as error:
+                    raise ValueError(f"the center function {name!r} raised {error!r}") from error
+            if found.shape != centers.shape[1:] or not np.isfinite(found).all():
+                raise ValueError(f"the center function {name!r} must return {centers.shape[1]} finite numbers: {found}")
+            return found
+
+        return block.map_clusters(center, centers)
+
+
+CENTER_RULES: dict[str, CenterRule[Any]] = {
+    "mean": Mean(),
+    "normalized_mean": NormalizedMean(),
+    "median": Median(),
+    "geometric_median": Compiled(minimizers.geometric_median),
+    "mode": Compiled(minimizers.mode),
+    "medoid": Medoid(),
+}

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.contracts import Floats, Indices, Rows, Solution
 from kmeansjit.kernels.line import Line, cut_stretch
 from kmeansjit.kernels.threads import workers_for
@@ -93,4 +92,4 @@ def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> So
 
 
 def has_line_optimum(rows: Rows) -> bool:
-    return rows.n_features == 1 and rows.metric is METRICS["euclidean"] and rows.offers("weigh")
+    return rows.n_features == 1 and rows.metric.name in {"euclidean", "standardized", "mahalanobis"} and rows.one_block

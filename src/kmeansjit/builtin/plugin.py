@@ -1,12 +1,13 @@
 """Registers the built-ins through the same hooks that any plugin uses."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pluggy
 
 from kmeansjit.backends.memory import memory_rows
-from kmeansjit.builtin import line, seeders, stopping, swaps, trees
+from kmeansjit.builtin import line, seeders, stopping, streamed, swaps, trees
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
 
@@ -43,4 +44,12 @@ def kmeansjit_refiners() -> Mapping[str, Refiner]:
 
 @hookimpl(trylast=True)
 def kmeansjit_backend(request: Request) -> Rows:
-    return memory_rows(request)
+    if type(request.X) is np.ndarray and request.memory_limit is None:
+        return memory_rows(request)
+    request = request._replace(X=streamed.opened(request.X))
+    return streamed.streamed_rows(request) or memory_rows(request)
+
+
+@hookimpl(trylast=True)
+def kmeansjit_map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...]) -> Any:
+    return streamed.map_rows(X, function, dtype, width)

@@ -36,7 +36,9 @@ Move = tuple[float, int, int]
 def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
     """Whether, of a few clusters, merging any two (Ward's cost) would lose more than splitting any could gain."""
     k, weights = len(centers), step.weights.tolist()
-    if k > _FEW_CLUSTERS or rows.n_rows < _HANDFUL or rows.metric.term is not None or not all(weights):
+    if k > _FEW_CLUSTERS or rows.n_rows < _HANDFUL or not rows.metric.is_euclidean or not all(weights):
+        return False
+    if sum(weights) < rows.total_weight * (1 - 1e-9):  # rows are trimmed, and a merged cluster's might be too
         return False
     first, second = zip(*combinations(range(k), 2), strict=True)
     gaps, most = rows.shift(centers.take(first, 0), centers.take(second, 0)).tolist(), max(step.costs.tolist())
@@ -100,13 +102,20 @@ class SwapSearch:
     With ``until_deadline``, a time limit is used to the full.
     """
 
+    summary: str
     patience: int
     worthwhile: float
     until_deadline: bool = False
 
     def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
         centers, k = solution.centers, len(solution.centers)
-        schedule = Schedule(SLOWING, _RELAXING_TOL, min(solution.max_iter, _RELAXING_ITERATIONS), solution.deadline)
+        schedule = Schedule(
+            SLOWING,
+            _RELAXING_TOL,
+            min(solution.max_iter, _RELAXING_ITERATIONS),
+            solution.deadline,
+            observer=solution.observer,
+        )
         patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
         patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
         step, idle_rounds, survey = rows.assign(centers), 0, None
@@ -120,7 +129,7 @@ class SwapSearch:
             trials = survey.attempt(removed, split, rng)
             moves = _moves(trials, count, _NOISE * before, idle_rounds > 0)
             for most in (k, 1)[: len(moves)]:  # moves that gain alone may lose together
-                if (moved := _made(centers, trials, split, moves, most)) is not centers:
+                if (moved := _made(survey.centers, trials, split, moves, most)) is not survey.centers:
                     moved = lloyd(rows, moved, schedule).centers
                     if (after := rows.assign(moved)).inertia < before:
                         centers, step, survey = moved, after, None
@@ -131,6 +140,5 @@ class SwapSearch:
         return solution._replace(centers=centers, inertia=step.inertia)
 
 
-swap = SwapSearch(patience=1, worthwhile=0.2)
-"""Moves centers from where they help least to where the cost is greatest, while that gains much."""
-long_swap = SwapSearch(patience=4, worthwhile=0.03, until_deadline=True)
+swap = SwapSearch("Moves centers from where they help least to where the cost is greatest.", 1, 0.2)
+long_swap = SwapSearch("The same, with more patience; given a time limit, it uses all of it.", 4, 0.03, True)

@@ -34,8 +34,8 @@ SMALL_CYCLES = 150_000
 USUAL_PASSES = 20
 _SWITCH_MARGIN = 1.1
 """Another engine must promise to be this much faster, because a promise is only a guess."""
-_GROUPED_POWER = 0.65
-"""Where bounds by tile leave a share of the pairs to score, bounds by group leave about this power of it."""
+_GROUPED_POWER, _LEAN_POWER = 0.65, 0.25
+"""Where bounds by tile leave a share of the pairs to score, bounds by group, or one bound, leave about these powers."""
 _BOXES_UP_TO_FEATURES = 12
 
 
@@ -58,16 +58,18 @@ def check_algorithm(algorithm: str, measure: Measure, d: int) -> None:
         raise ValueError(f'algorithm="{algorithm}" needs a Euclidean or cosine metric; use "auto"')
     if algorithm == "bounded" and measure.to_distance is None:
         raise ValueError('algorithm="bounded" needs a metric with to_distance; use "auto"')
-    if algorithm in {"narrow", "screened"} and d > MOST_CODED_FEATURES:
+    if algorithm != "direct" and not measure.sparse and d > MOST_CODED_FEATURES:
         raise ValueError(f'algorithm="{algorithm}" takes at most {MOST_CODED_FEATURES} features; use "auto"')
 
 
 class Chooser:
     """Makes engines for one table. What they count replaces its guesses about how well each would do."""
 
-    def __init__(self, table: Table, measure: Measure, algorithm: str = "auto", kept: bool = True) -> None:
-        self.plain, self.measure = Layout(table, kept), measure
-        self.horizon = USUAL_PASSES if kept else 1
+    def __init__(
+        self, table: Table, measure: Measure, algorithm: str = "auto", kept: bool = True, repeated: bool = False
+    ) -> None:
+        self.plain, self.measure = Layout(table, kept, repeated), measure
+        self.horizon = USUAL_PASSES if repeated else 1
         """Assignments that an engine's set-up is spread over."""
         self._forced = ENGINES.get(algorithm)
         self._settled: dict[type[Engine], float] = {NarrowEngine: 0.02, ScreenedEngine: 0.4}
@@ -84,19 +86,22 @@ class Chooser:
 
     def _prices(self, k: int) -> dict[type[Engine], _Price]:
         (*_, n, d), measure, kept = self.plain.table, self.measure, self.plain.kept
-        if not kept and n * pricing.rowwise(row_width(self.plain.table), k) < SMALL_CYCLES + 8 * k * d:
+        if not kept and (
+            measure.whole_rows or n * pricing.rowwise(row_width(self.plain.table), k) < SMALL_CYCLES + 8 * k * d
+        ):
             return {RowwiseEngine: _Price(0, 0)}
         if measure.sparse:
             return {GroupedEngine: _Price(0, 0)}
-        prices: dict[type[Engine], _Price] = {DirectEngine: _Price(d, pricing.direct(d, k, measure.dtype.itemsize))}
-        if n * prices[DirectEngine].each < SMALL_CYCLES:
+        prices: dict[type[Engine], _Price] = {DirectEngine: _Price(d, pricing.direct(d, k, measure.heft))}
+        if n * prices[DirectEngine].each < SMALL_CYCLES or d > MOST_CODED_FEATURES:
             return prices
-        calls, coded = SMALL_CYCLES / n, measure.euclidean and d <= MOST_CODED_FEATURES
+        calls, coded = SMALL_CYCLES / n, measure.euclidean
         sorting = 0 if "order" in vars(vars(self).get("folded", self.plain)) else 20 * calls + pricing.sorting(d)
         dense = _Price(
             calls * (0.5 if self.plain.parent else 1.5) + d,
             calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)),
         )
+        dense = dense if kept else dense._replace(each=dense.each + 4 + d)
         prices |= {DenseEngine: dense} if measure.euclidean else {}
         if min(price.over(self.horizon) for price in prices.values()) < 4 * calls:  # any other takes that to set up
             return prices
@@ -113,6 +118,8 @@ class Chooser:
         for kind, scorer in [(GroupedEngine, measure.scorer), (ScreenedEngine, BYTES)][: 1 + coded]:
             scoring = partial(pricing.grouped, d, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0))
             each = scoring(panels * self._share**_GROUPED_POWER)
+            if self.plain.repeated and not kept:  # one bound for each row, and codes made anew for those in doubt
+                each = 12 + (scoring(panels) + pricing.coding(d)) * self._share**_LEAN_POWER
             prices[kind] = _Price(4 * calls + pricing.coding(d) + scoring(panels) - each, calls + each)
         if kept and d <= _BOXES_UP_TO_FEATURES:
             guess = min(k, 1.5**d * (1 + LANES * k / n) ** 0.7)
@@ -134,12 +141,16 @@ class Chooser:
         if kind is BoxedEngine:
             self._boxed_share = scored
         elif age > 1 and isinstance(engine, BoundedEngine | GroupedEngine):
-            share = scored ** (1 / _GROUPED_POWER) if isinstance(engine, GroupedEngine) else scored
+            share = (
+                scored ** (1 / (_GROUPED_POWER if self.plain.kept else _LEAN_POWER))
+                if isinstance(engine, GroupedEngine)
+                else scored
+            )
             self._share = share * min(1, age / 8)  # bounds prune more as the centers slow down
         best, prices = self.kind(engine.k), self._prices(engine.k)
         if best is kind or kind not in prices:
             return best
-        staying = prices[kind].each * self.horizon if self.plain.kept else prices[kind].over(1)
+        staying = prices[kind].each * self.horizon if self.plain.repeated else prices[kind].over(1)
         return best if _SWITCH_MARGIN * prices[best].over(self.horizon) < staying else kind
 
     def make(self, kind: type[Engine], k: int) -> Engine:

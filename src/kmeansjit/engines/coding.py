@@ -17,7 +17,7 @@ from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import CHUNK, Dense, Sparse
 
 MOST_CODED_FEATURES = 65_536
-"""Past this, sums of byte products could overflow an int32."""
+"""Past this, sums of byte products could overflow an int32, and the error bounds of float32 sums are weak."""
 _SHORT_LIMIT = 32_767
 
 

@@ -76,10 +76,10 @@ class TileCoverage(_Ledgered):
         *_, n, d = self._layout.table
         if count > self._capacity:
             self._capacity, self._everyone = count, padded_range(count)
-            self._most_workers = workers_for(n * pricing.direct(d, count))
+            self._most_workers = workers_for(n * pricing.direct(d, count, self._measure.heft))
             self._lists = per_worker(self._most_workers, (4, count + STRIP), np.int32)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
-        return n * visited * pricing.direct(d, count)
+        return n * visited * pricing.direct(d, count, self._measure.heft)
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
         layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)

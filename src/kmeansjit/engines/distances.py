@@ -13,10 +13,11 @@ from kmeansjit.engines.layout import unframed
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.tables import row_width
 from kmeansjit.kernels.codes import encode_plain, encode_sparse
-from kmeansjit.kernels.distances import BLOCK, measure_blocks, squared_dense_scores, squared_sparse_scores
+from kmeansjit.kernels.distances import BLOCK, measure_blocks, squared_sparse_scores, unknown_scores
 from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Table
+from kmeansjit.kernels.terms import ROUGH_SQUARED, unchanged
 from kmeansjit.kernels.threads import workers_for
 
 
@@ -28,20 +29,22 @@ def _panels(centers: Centers, dtype: np.dtype[Any], params: NDArray[Any]) -> Pan
     return Panels(words, params, params, params, unframed(d), 0.0)
 
 
-def all_distances(table: Table, measure: Measure, centers: Centers) -> tuple[NDArray[Any], int]:
+def all_distances(table: Table, measure: Measure, centers: Centers, as_costs: bool = False) -> tuple[NDArray[Any], int]:
     """(n, k) in the output dtype, and a row that has a NaN among them, or -1."""
     k, dtype, params = len(centers.values), measure.output_dtype, centers.params
+    out, failed = np.empty((table.n, k), dtype), np.full(1, -1)
     if measure.sparse:
         ops, dtype, params = (encode_sparse, squared_sparse_scores), np.dtype(float), np.pad(centers.norms, (0, LANES))
+    elif measure.whole_rows:
+        ops = encode_plain, unknown_scores
     else:
-        ops = encode_plain, squared_dense_scores if measure.euclidean else measure.scorer.score
+        ops = encode_plain, (ROUGH_SQUARED[1] if measure.euclidean else measure.scorer).score
     if measure.euclidean and not np.array_equal(centers.values.astype(dtype), centers.values):
         dtype = np.dtype(float)
-    n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(2 * row_width(table), 1))
+    n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(row_width(table), 2 / measure.heft))
     codes = row_codes(SPARSE if measure.sparse else FLOATS, n_workers * BLOCK, table.d, dtype)
     codes.words[:] = 0
-    out, failed = np.empty((table.n, k), measure.output_dtype), np.full(1, -1)
-    measure_blocks.using(*ops, measure.to_output, measure.row_cost)(
+    measure_blocks.using(*ops, unchanged if as_costs else measure.to_output, measure.row_cost)(
         ceil_div(table.n, BLOCK), n_workers, table, codes, centers, _panels(centers, dtype, params),
         padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed,
     )  # fmt: skip

@@ -32,6 +32,8 @@ class Engine(ABC):
     A row with no finite cost gets the label -1.
     """
 
+    has_rivals = True
+    """Whether another engine could take over."""
     costs: Floats | None = None
     """Each row's reference cost, if the engine has it anyway."""
 

@@ -46,11 +46,12 @@ class GroupedEngine(Engine):
         n_blocks, n_panels, width = ceil_div(self.table.n, BLOCK), ceil_div(k, LANES), self._set.width
         self._n_workers = workers = workers_for(self.table.n * n_panels * pricing.panel(width, 4))
         self._n_slots = n_blocks if layout.kept else workers
-        group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2)
+        group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2) if layout.kept else n_panels
+        n_bounded = n_blocks if layout.repeated else workers
         n_groups = ceil_div(n_panels, group_panels)
         self._bounds = Bounds(
-            aligned((self._n_slots, BLOCK), np.float32, zeroed=True),
-            aligned((self._n_slots, n_groups, BLOCK), np.float32),
+            aligned((n_bounded, BLOCK), np.float32, zeroed=True),
+            aligned((n_bounded, n_groups, BLOCK), np.float32),
             np.zeros(k, np.float32),
             np.zeros(n_groups, np.float32),
             np.zeros(k, np.int32),
@@ -58,6 +59,7 @@ class GroupedEngine(Engine):
             cold=True,
             fresh=True,
             kept=layout.kept,
+            repeated=layout.repeated,
         )
         self._scratch = Scratch(
             aligned((workers, 4, BLOCK + LANES), np.int32, zeroed=True),
@@ -86,7 +88,7 @@ class GroupedEngine(Engine):
     def assign(self, centers: Centers) -> None:
         scorer, measure, layout = self._set.scorer, self.measure, self.layout
         self._load(centers)
-        bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms)
+        bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms or not layout.kept)
         codes = layout.form(scorer, lambda: row_codes(scorer, self._n_slots * BLOCK, self.table.d, self._set.dtype))
         assign_blocks.using(scorer.encode_row, scorer.score, scorer.floor, measure.row_cost, measure.prefetch)(
             len(self._effort), self._n_workers, self.table, codes, centers, self._set.panels, bounds, self._scratch,

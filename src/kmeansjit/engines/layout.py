@@ -56,8 +56,8 @@ def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
 class Layout:
     """A table whose row ``p`` stands for input row ``sources[p]`` and ``repeats[p] - 1`` copies of it.
 
-    Both are None for the input's own order. If not ``kept``, the rows are labeled only once, and engines store
-    nothing about them.
+    Both are None for the input's own order. If not ``kept``, engines store no form of the rows; if not
+    ``repeated``, the rows are labeled only once, and they store no bounds either.
     """
 
     sources: Indices | None = None
@@ -69,8 +69,8 @@ class Layout:
     in_order = False
     """Whether near rows are neighbors."""
 
-    def __init__(self, table: Table, kept: bool = True) -> None:
-        self.table, self.kept = table, kept
+    def __init__(self, table: Table, kept: bool = True, repeated: bool = True) -> None:
+        self.table, self.kept, self.repeated = table, kept, repeated
         self.forms: dict[Any, Any] = {}
         """What an engine or a seeder made of the rows. Each is about as large as they are, so only one is held."""
 

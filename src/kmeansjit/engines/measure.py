@@ -3,19 +3,24 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.engines.buffers import cut, frozen
 from kmeansjit.engines.tables import NOTHING, dense, row_width
-from kmeansjit.kernels.jit import Op, formula
+from kmeansjit.kernels.authored import formula, row_function
+from kmeansjit.kernels.distances import costs_to_distances
+from kmeansjit.kernels.jit import Op
 from kmeansjit.kernels.margins import SQUARED_SPACING, measure_drift, term_spacing
-from kmeansjit.kernels.reference import SQUARED, Cost, cost_rows, squared_sparse, term_cost, term_step
-from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels, Scorer, term_scorer
+from kmeansjit.kernels.reference import SQUARED, cost_rows, squared_sparse
+from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels
 from kmeansjit.kernels.table import Centers, Sparse, Table, prefetch_dense, prefetch_sparse
+from kmeansjit.kernels.terms import WHOLE_ROWS, RowFunction, term_forms, term_step, unary, unchanged
 
+_WHOLE_ROW_HEFT = 2000
+"""A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
 _FEW_VALUES = 8192
 """NumPy is done with this many before a kernel has started."""
 
@@ -28,56 +33,58 @@ def _half(cost: Any) -> Any:
     return cost / np.float32(2)
 
 
-def _same(cost: float) -> float:
-    return cost
-
-
-_own_formula: Callable[[Callable[[float], float]], Op] = cache(formula)
-_term_spacing = cache(term_spacing)
-
-
-class _Term(NamedTuple):
-    cost: Cost
-    scorer: Scorer
-
-
 @cache
-def _compiled_term(term: Op, fold: str, takes_params: bool) -> _Term:
-    step = term_step(term, fold, takes_params)
-    return _Term(term_cost(step), term_scorer(step))
+def _own(function: Callable[[float], float]) -> Op:
+    return unary(formula(function), False)
 
 
 class Measure:
-    """The ops that compute a metric's reference cost. ``cost_scale`` turns that into the cost that users see."""
+    """The ops that compute a metric's reference cost. ``cost_scale`` turns that into the cost that users see.
+
+    ``heft`` says how dear a feature is, where a plain float32 term is 4.
+    """
 
     def __init__(self, metric: Metric, table: Table) -> None:
-        self.sparse, self.euclidean = isinstance(table, Sparse), metric.term is None
+        self.metric, self.sparse, self.euclidean = metric, isinstance(table, Sparse), metric.is_euclidean
+        if self.sparse and not self.euclidean:
+            raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
+        self.whole_rows = metric.distance is not None
         self.output_dtype = np.dtype(np.float32 if table.values.dtype == np.float32 else np.float64)
+        self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
+        self.heft = _WHOLE_ROW_HEFT if self.whole_rows else self.dtype.itemsize
         self.prefetch = prefetch_sparse if self.sparse else prefetch_dense
         self.cost_scale = 0.5 if metric.unit_rows else 1.0
         self.params: Any = NOTHING
-        self.dtype: np.dtype[Any]
-        self.to_distance: Op | None
-        if metric.term is None:
-            self.dtype, self.cost, self.to_distance = np.dtype(np.float64), SQUARED, _own_formula(_root)
-            self.to_output = _own_formula(_half if metric.unit_rows else _root)
-            self.scorer, self.spacing = SPARSE if self.sparse else FLOATS, SQUARED_SPACING
-        elif self.sparse:
-            raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
-        else:
-            self.dtype = self.output_dtype
-            self.cost, self.scorer = _compiled_term(formula(metric.term), metric.fold, metric.params is not None)
-            self.to_distance = None if metric.to_distance is None else formula(metric.to_distance)
-            self.to_output = self.to_distance or _own_formula(_same)
-            self.spacing = _term_spacing(self.to_output)
-            self.params = self._params(metric.params, table.d)
+        self.to_distance = None if metric.to_distance is None else self._unary(metric.to_distance)
+        self.to_output = self.to_distance or unchanged
+        if self.euclidean:
+            self.to_output = self.to_distance or _own(_half if metric.unit_rows else _root)
+            self.cost, self.scorer, self.to_distance = SQUARED, SPARSE if self.sparse else FLOATS, _own(_root)
+            if metric.to_distance is not None and metric.takes_params(metric.to_distance, 1):
+                self.params = frozen(np.array(metric.params, float).reshape(-1))
+        elif metric.distance is not None:
+            address, self._function = row_function(metric.distance, self.dtype, metric.takes_params(metric.distance, 2))
+            values = np.array(0 if metric.params is None else metric.params, self.dtype).reshape(-1)
+            self.params, (self.cost, self.scorer) = RowFunction(values, address), WHOLE_ROWS
+        elif metric.term is not None:
+            step = term_step(formula(metric.term), metric.fold, by_feature := metric.takes_params(metric.term, 2))
+            self.cost, self.scorer = term_forms(step, self._unary(metric.finish) if metric.finish else unchanged)
+            self.params = self._params(table.d, by_feature)
+        self.spacing = SQUARED_SPACING if self.euclidean else term_spacing(self.to_output)
         self.row_cost = squared_sparse if self.sparse else self.cost.of_row
 
-    def _params(self, given: Any, d: int) -> Any:
-        params = np.asarray(0 if given is None else given, self.dtype)
-        if params.shape not in {(), (d,)}:
+    def _unary(self, function: Callable[..., Any]) -> Op:
+        return unary(formula(function), self.metric.takes_params(function, 1), self.whole_rows)
+
+    def _params(self, d: int, by_feature: bool) -> Any:
+        params = np.asarray(0 if self.metric.params is None else self.metric.params, self.dtype)
+        if by_feature and params.shape not in {(), (d,)}:
             raise ValueError(f"the metric's params have shape {params.shape}; give one number, or one for each of {d}")
-        return frozen(np.full(d, params))
+        return frozen(np.resize(params, d))
+
+    def no_finite_cost(self, row: int) -> ValueError:
+        why = "raised, overflowed, or gave NaN or a negative number"
+        return ValueError(f"row {row} of X has no finite cost: the metric's {self.metric.function_names} {why}")
 
     def centers(self, values: Floats) -> Centers:
         values = frozen(np.ascontiguousarray(values, self.dtype))
@@ -86,9 +93,14 @@ class Measure:
     def costs(self, table: Table, centers: Centers, labels: Indices) -> Floats:
         """The reference cost of each row to ``centers[label]``."""
         cost = self.row_cost if isinstance(table, Sparse) else self.cost.of_row
-        out, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 10 + row_width(table))
+        out, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 10 + row_width(table) * self.heft / 8)
         cost_rows.using(cost)(n_parts, n_workers, table, centers, labels, size, out)
         return out
+
+    def distances(self, costs: Floats) -> Floats:
+        """Turns reference costs, in place, into what ``transform`` gives."""
+        costs_to_distances.using(self.to_output)(1, 1, self.params, costs)
+        return costs
 
     def shifts(self, before: Floats, after: Floats) -> Floats:
         """The reference cost from each center to its successor, but for rounding."""
@@ -100,4 +112,4 @@ class Measure:
     def drift(self, before: Floats, after: Floats, panels: Panels, out: Any) -> None:
         """``out[j]`` becomes at least the distance that center ``j`` moved, in the panels' frame."""
         factor = panels.frame.scale * (1 + panels.rounding)
-        measure_drift.using(self.to_distance)(1, 1, self.shifts(before, after), factor, out)
+        measure_drift.using(self.to_distance)(1, 1, self.shifts(before, after), self.params, factor, out)

@@ -77,4 +77,4 @@ class Moments:
     def renumber(self, order: Indices, rank: Indices) -> None:
         offsets, totals, anchors, counted, _ = self._sums
         offsets[:], totals[:], anchors[:] = offsets[:, order], totals[:, order], anchors[order[: len(anchors)]]
-        self._sums = self._sums._replace(counted=gathered(rank, counted))
+        self._sums = self._sums._replace(counted=gathered(np.concatenate([[-1], rank], dtype=np.int32), counted + 1))

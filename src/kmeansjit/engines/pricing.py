@@ -15,15 +15,15 @@ _STEP = 2 if LANES == 32 else 1
 
 def speed(scorer: Scorer, measure: Measure) -> float:
     """Features scored in the time of one float32 product."""
-    return _SPEEDS.get(scorer, 1) if measure.euclidean else 2.5 / measure.dtype.itemsize
+    return _SPEEDS.get(scorer, 1) if measure.euclidean else 2.5 / measure.heft
 
 
 def rowwise(d: float, k: int) -> float:
     return k * (3 * d if d <= 4 else 16 + d / 4)
 
 
-def direct(d: int, k: int, itemsize: int = 8) -> float:
-    return 2 + d * itemsize / _BYTES_PER_CYCLE + k * (d + 2) * itemsize * _STEP / (2.5 * LANES)
+def direct(d: int, k: int, heft: int = 8) -> float:
+    return 2 + d * min(heft, 8) / _BYTES_PER_CYCLE + k * (d + 2) * heft * _STEP / (2.5 * LANES)
 
 
 def dense(d: int, k: int, settled: float = 0) -> float:

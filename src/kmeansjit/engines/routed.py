@@ -26,6 +26,8 @@ def label_by_tree(table: Table, measure: Measure, tree: Tree) -> Indices:
 class RoutedEngine(Engine):
     """Rows keep the leaves that they reach, whatever the centers."""
 
+    has_rivals = False
+
     def __init__(self, layout: Layout, measure: Measure, k: int, tree: Tree) -> None:
         super().__init__(layout, measure, k)
         self.labels[:] = label_by_tree(self.table, measure, tree)

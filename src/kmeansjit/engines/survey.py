@@ -12,13 +12,12 @@ from kmeansjit.engines.ordering import grouped_by
 from kmeansjit.engines.tables import NOTHING
 from kmeansjit.kernels.codes import Frame
 from kmeansjit.kernels.moves import Clusters, Moves, Scratch, survey_clusters, try_moves
-from kmeansjit.kernels.reference import add_squared_gap, term_cost
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import Centers, Table
+from kmeansjit.kernels.terms import ROUGH_SQUARED
 from kmeansjit.kernels.threads import workers_for
 
 NEIGHBORS = 7
-_ROUGH_SQUARED = term_cost(add_squared_gap).of_tile
 _FLOAT32_RANGE = 1e8
 """Squared extent over mean cost, up to which float32 still resolves a cluster."""
 _STRIDES = np.array([1.0, 0.1])
@@ -26,16 +25,19 @@ _STRIDES = np.array([1.0, 0.1])
 
 
 class TileSurvey:
-    """``labels`` are the rows' nearest ``centers``, at this ``mean_cost``."""
+    """``labels`` are the rows' nearest ``centers``, at this ``mean_cost``. Rows past ``cap`` are trimmed."""
 
-    def __init__(self, table: Table, measure: Measure, labels: Indices, centers: Floats, mean_cost: float) -> None:
-        k, d = centers.shape
+    def __init__(
+        self, table: Table, measure: Measure, labels: Indices, centers: Floats, mean_cost: float, cap: float
+    ) -> None:
+        self.centers, (k, d) = centers, centers.shape
+        self._heft = heft = 4 if measure.euclidean else measure.heft
         frame, dtype, self._cost = unframed(d), measure.dtype, measure.cost.of_tile
         if measure.euclidean:
-            frame, self._cost = Frame(centers[0].copy(), mean_cost**-0.5), _ROUGH_SQUARED
+            frame, self._cost = Frame(centers[0].copy(), mean_cost**-0.5), ROUGH_SQUARED[0].of_tile
             centers = (centers - frame.shift) * frame.scale
             dtype = np.dtype(np.float32 if np.abs(centers).max() ** 2 < _FLOAT32_RANGE else np.float64)
-        self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, frozen(measure.params.astype(dtype)))
+        self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, measure.params)
         order, starts = grouped_by(labels, k)
         firsts = np.zeros(k + 1, np.intp)
         np.add.accumulate((starts[1:] - starts[:-1] + (LANES - 1)) // LANES, out=firsts[1:])
@@ -45,9 +47,18 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         self._clusters = Clusters(
-            tiles, firsts, weights, masses, np.empty((k, d + 1)), costs, utilities, self.neighbors, frame
+            tiles,
+            firsts,
+            weights,
+            masses,
+            np.empty((k, d + 1)),
+            costs,
+            utilities,
+            self.neighbors,
+            frame,
+            cap * frame.scale**2,
         )
-        n_workers = workers_for(LANES * (k * pricing.direct(d, k, 4) + n_tiles * pricing.direct(d, 40, 4)))
+        n_workers = workers_for(LANES * (k * pricing.direct(d, k, heft) + n_tiles * pricing.direct(d, 40, heft)))
         cycle = np.arange(2 * k + STRIP, dtype=np.int32) % k
         survey_clusters.using(self._cost)(
             k,
@@ -61,7 +72,6 @@ class TileSurvey:
             per_worker(n_workers, (2, k + STRIP), np.int32),
         )
         self.costs, self.utilities = costs * self._unit, utilities * self._unit
-        self._unit_rows = measure.cost_scale != 1
 
     def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
         (k, d), dtype, count = self._centers.values.shape, self._centers.values.dtype, len(removed)
@@ -72,18 +82,11 @@ class TileSurvey:
         moves = Moves(
             np.array(removed, np.intp), np.array(split, np.intp), draws, strides, np.empty(count), members, centers
         )
-        n_workers = workers_for(count * n_rows * min(NEIGHBORS / k, 1) * 5 * pricing.direct(d, NEIGHBORS, 4))
+        n_workers = workers_for(count * n_rows * min(NEIGHBORS / k, 1) * 5 * pricing.direct(d, NEIGHBORS, self._heft))
         scratch = Scratch(
             np.zeros((n_workers, size + STRIP + 8, d), dtype),
-            np.empty((n_workers, size + 8, d + 1)),
+            np.zeros((n_workers, size + 8, d + 1)),
             np.empty((n_workers, n_rows + 16), np.int32),
         )
         try_moves.using(self._cost)(count, n_workers, self._clusters, self._centers, moves, padded_range(size), scratch)
-
-        def centers_of(trial: int) -> Floats:
-            found = centers[trial] * np.float64(1 / frame.scale) + frame.shift
-            return (
-                found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-300) if self._unit_rows else found
-            )
-
-        return Trials(moves.gains * self._unit, members, centers_of)
+        return Trials(moves.gains * self._unit, members, lambda m: centers[m] / np.float64(frame.scale) + frame.shift)

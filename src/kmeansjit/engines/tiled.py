@@ -26,16 +26,20 @@ class RowwiseEngine(Engine):
     """The reference, one row at a time. It prepares nothing, which suits a handful of rows."""
 
     def assign(self, centers: Centers) -> None:
-        n_parts, n_workers, size = cut(self.table.n, pricing.rowwise(row_width(self.table), self.k))
+        n_parts, n_workers, size = cut(
+            self.table.n, pricing.rowwise(row_width(self.table), self.k) * max(self.measure.heft / 8, 1)
+        )
         label_rows.using(self.measure.row_cost)(n_parts, n_workers, self.table, centers, size, self.labels)
 
 
 class DirectEngine(Engine):
     """The reference cost of every row to every center, a tile at a time. It serves any metric."""
 
+    has_rivals = False
+
     def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
         super().__init__(layout, measure, k)
-        cycles = pricing.direct(self.table.d, k, measure.dtype.itemsize)
+        cycles = pricing.direct(self.table.d, k, measure.heft)
         self._n_parts, self._n_workers, size = cut(ceil_div(self.table.n, LANES), LANES * cycles)
         tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), self._n_workers)
         self._tiling = Tiling(tiles, unframed(self.table.d), size, not layout.kept, layout.kept)
@@ -57,7 +61,7 @@ class DenseEngine(Engine):
         self._cut = cut(ceil_div(self.table.n, LANES), LANES * pricing.dense(self.table.d, k), least=32)
         n_workers = self._cut.n_workers
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
-        marks = np.empty(ceil_div(self.table.n, LANES) * layout.kept, bool)
+        marks = np.empty(ceil_div(self.table.n, LANES) * layout.repeated, bool)
         self._doubts, self._last = Doubts(rows, tiles, padded_range(k), marks, only_marked=False), np.empty(0)
         self._codes = center_codes(FLOATS, ceil_div(k, GRID) * GRID, self.table.d, np.float32)
         self._codes.facts[k:, SQUARE] = np.inf
@@ -65,11 +69,11 @@ class DenseEngine(Engine):
 
     def assign(self, centers: Centers) -> None:
         layout, (n_parts, n_workers, size) = self.layout, self._cut
-        fresh = DenseEngine not in layout.forms
+        fresh = DenseEngine not in layout.forms or not layout.kept
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
         np.multiply(self._codes.facts[:, SQUARE], 0.5, out=self._codes.words[:, -1])
-        same = self._doubts.only_marked and not fresh and np.array_equal(centers.values, self._last)
+        same = self._doubts.only_marked and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
         tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts._replace(only_marked=same)
         self._doubts, self._last = doubts._replace(only_marked=False), centers.values
         screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, doubts, self.labels, self._settled)

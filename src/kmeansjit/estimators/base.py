@@ -1,5 +1,7 @@
 """What the estimators share: feature bookkeeping, fitted attributes, and everything that follows a fit."""
 
+import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,22 +10,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
 from kmeansjit.backends.inputs import as_matrix
-from kmeansjit.backends.labeling import Labeler
-from kmeansjit.contracts import Indices
-from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.result import Result
 
-RESULT_FIELDS = "labels", "inertia", "sizes", "weights", "n_iter", "converged", "stopped_by", "history", "costs"
+RESULT_FIELDS = (
+    *("labels", "inertia", "sizes", "weights", "inertias", "n_iter", "converged", "stopped_by", "history", "costs"),
+    *("metric", "scales", "cutoff", "tree"),
+)
 
 
 class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     n_threads: int | None
     cluster_centers_: Any
-    _labeler: Labeler
+    _result: Result
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = getattr(self, "nan_policy", None) == "omit"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -31,28 +34,34 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _keep(self, X: Any, result: Result) -> None:
-        self._note_features(X, result.centers.shape[1])
-        self.cluster_centers_, self._labeler = result.centers, result._labeler
-        for name in RESULT_FIELDS:
-            setattr(self, f"{name}_", getattr(result, name))
+    @property
+    def result_(self) -> Result:
+        """The fit as ``kmeansjit.kmeans`` would return it, with any edits to ``cluster_centers_``."""
+        if "_result" not in self.__dict__:
+            check_is_fitted(self, "_result")
+        if self._result.centers is self.cluster_centers_ and self._result.n_threads == self.n_threads:
+            return self._result
+        return replace(
+            self._result, centers=np.asarray(self.cluster_centers_), n_threads=options.thread_count(self.n_threads)
+        )
 
-    def _note_features(self, X: Any, n_features: int) -> None:
-        if type(X) is np.ndarray:
-            self.__dict__.pop("feature_names_in_", None)
-        else:
-            validate_data(self, X, skip_check_array=True)
-        self.n_features_in_ = n_features
+    def _keep(self, result: Result, fields: tuple[str, ...] = RESULT_FIELDS) -> None:
+        for name in "feature_names_in", *RESULT_FIELDS:
+            self.__dict__.pop(f"{name}_", None)
+        if result.feature_names is not None:
+            self.feature_names_in_ = np.array(result.feature_names, object)
+        self._result, self.cluster_centers_, self.n_features_in_ = result, result.centers, result.centers.shape[1]
+        self.__dict__.update({f"{name}_": getattr(result, name) for name in fields})
 
-    def _threads_for(self, X: Any) -> ThreadLimit:
+    def _fitted_for(self, X: Any) -> Result:
         """Checks that the model is fitted and that ``X`` has its features."""
-        plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if not (plain and X.shape[1:] == (getattr(self, "n_features_in_", None),)):
-            check_is_fitted(self)
+        result = self.result_
+        plain = type(X) is np.ndarray and result.feature_names is None and X.shape[1:] == (self.n_features_in_,)
+        if not plain and not isinstance(X, str | os.PathLike) and not hasattr(X, "dask"):  # those are read later
             if len(getattr(X, "shape", "2D")) != 2 or (isinstance(X, list) and np.ndim(X[:1]) != 2):
                 as_matrix(X)  # says how to reshape it
             validate_data(self, X, skip_check_array=True, reset=False)
-        return ThreadLimit(options.thread_count(self.n_threads))
+        return result
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return each row's label."""
@@ -62,17 +71,22 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         """Fit, and return each row's distance to each center."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
-    def predict(self, X: Any) -> Indices:
+    def predict(self, X: Any) -> Any:
         """Each row's nearest center."""
-        with self._threads_for(X):
-            return self._labeler.labels(X, np.asarray(self.cluster_centers_))
+        return self._fitted_for(X).predict(X)
 
     def transform(self, X: Any) -> Any:
         """(n, k): each row's distance to each center."""
-        with self._threads_for(X):
-            return self._labeler.distances(X, np.asarray(self.cluster_centers_))
+        return self._fitted_for(X).transform(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
-        with self._threads_for(X):
-            return -self._labeler.labels_and_inertia(X, np.asarray(self.cluster_centers_), sample_weight)[1]
+        return self._fitted_for(X).score(X, sample_weight)
+
+    def describe(self) -> Any:
+        """See ``Result.describe``."""
+        return self.result_.describe()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """See ``Result.save``."""
+        self.result_.save(path)

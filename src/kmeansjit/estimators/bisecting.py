@@ -14,7 +14,9 @@ from kmeansjit.builtin.trees import bisect
 from kmeansjit.contracts import Floats, Rows, Step
 from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
-from kmeansjit.planning import Options, schedule_of
+from kmeansjit.options import Options
+from kmeansjit.planning import schedule_of
+from kmeansjit.progress import shown
 from kmeansjit.result import result_of
 
 _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
@@ -68,31 +70,29 @@ class BisectingKMeans(CentersEstimator):
         schedule = schedule_of(Options.of(self), time.monotonic())
         schedule = schedule._replace(rules=SLOWING) if options.is_auto(self.stop) else schedule
         seeder, n_init = options.seeder_of(self.init), options.whole_number("n_init", self.n_init)
-        return driver.Plan(2, seeder, schedule, schedule._replace(observer=None), None, n_init, None, False, True)
+        return driver.Plan(2, seeder, schedule, schedule, None, n_init, None, False, True)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        plan, rng, runs = self._plan(), options.generator(self.random_state), list[driver.Run]()
+        rng, runs = options.generator(self.random_state), list[driver.Run]()
         by = _STRATEGIES[options.one_of("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)]
 
         def halve(part: Rows) -> tuple[Floats, Step]:
-            run, step = driver.fit(
-                part, plan._replace(sample_size=_SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS else None), rng
-            )
+            sample_size = _SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS else None
+            run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), rng)
             runs.append(run)
-            return run.centers, step
+            return outcome.centers, outcome.step
 
-        with ThreadLimit(n_threads := options.thread_count(self.n_threads)):
-            rows = options.rows_of(X, sample_weight, self.metric, self.algorithm, self.n_clusters)
+        with ThreadLimit(options.thread_count(self.n_threads)), shown(self._plan(), self.verbose) as plan:
+            rows = options.rows_of(X, sample_weight, given := Options.of(self))
             if not isinstance(rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
             tree = bisect(rows, self.n_clusters, halve, by)
             rows = rows.routed(tree)
             rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
-            step = rows.assign(centers := driver.rounded(rows, driver.update_centers(rows, centers)))
+            outcome = driver.publish(rows, driver.update_centers(rows, centers))
             run = max(runs, key=lambda run: len(run.history), default=driver.Run(centers, 0, "labels", True, []))
-            result = replace(result_of(rows, run._replace(centers=centers), step, False, n_threads), tree=tree)
+            result = replace(result_of(X, rows, run, outcome, given), tree=tree)
         api.warn_if_empty(result, ConvergenceWarning)
-        self._keep(X, result)
-        self.tree_ = tree
+        self._keep(result)
         return self

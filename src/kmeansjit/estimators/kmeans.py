@@ -6,7 +6,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kmeansjit import api
 from kmeansjit.estimators.base import CentersEstimator
-from kmeansjit.planning import Options
+from kmeansjit.options import DEFAULT_TOL, Options
+from kmeansjit.result import Result
 
 
 class KMeans(CentersEstimator):
@@ -27,12 +28,17 @@ class KMeans(CentersEstimator):
         effort: str = "standard",
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = api.DEFAULT_TOL,
+        tol: float = DEFAULT_TOL,
         verbose: int = 0,
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "auto",
         n_threads: int | None = None,
+        trim: float = 0.0,
+        nan_policy: str = "raise",
+        size_min: int | None = None,
+        size_max: int | None = None,
+        memory_limit: int | None = None,
         keep_costs: bool = False,
         keep_centers: bool = False,
     ) -> None:
@@ -50,14 +56,27 @@ class KMeans(CentersEstimator):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.n_threads = n_threads
+        self.trim = trim
+        self.nan_policy = nan_policy
+        self.size_min = size_min
+        self.size_max = size_max
+        self.memory_limit = memory_limit
         self.keep_costs = keep_costs
         self.keep_centers = keep_centers
+
+    @classmethod
+    def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Self:
+        """A model that predicts without fitting. A DataFrame's column names become its feature names."""
+        result = Result.from_centers(centers, metric)
+        model = cls(len(result.centers), metric=metric, init=result.centers)
+        model._keep(result)
+        return model
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
         result = api.fit(X, sample_weight, Options.of(self))
         api.warn_if_empty(result, ConvergenceWarning)
-        self._keep(X, result)
+        self._keep(result)
         return self
 
 

@@ -3,20 +3,25 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from kmeansjit import api, driver, options
 from kmeansjit.backends.batches import Batches, Memory
+from kmeansjit.backends.inputs import feature_names
 from kmeansjit.backends.labeling import Labeler
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.stopping import SLOWING, shift
 from kmeansjit.contracts import Floats, Progress, Rows, StoppingRule
-from kmeansjit.estimators.base import RESULT_FIELDS, CentersEstimator
+from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
-from kmeansjit.planning import Options, schedule_of
-from kmeansjit.result import result_of
+from kmeansjit.options import Options
+from kmeansjit.planning import schedule_of
+from kmeansjit.progress import shown
+from kmeansjit.result import Result, result_of
 
 _WARM_UP = driver.Schedule(SLOWING, tol=3e-3, max_iter=10)
 """Iterations on the seeding sample. Running means never forget their first steps, so a good start matters."""
@@ -81,7 +86,9 @@ class MiniBatchKMeans(CentersEstimator):
         self.n_threads = n_threads
 
     def _rows(self, X: Any, sample_weight: Any, metric: Any, least_rows: int) -> Rows:
-        rows = options.rows_of(X, sample_weight, metric, "auto", least_rows)
+        rows = options.rows_of(X, sample_weight, Options(least_rows, metric))
+        if not rows.one_block:
+            raise TypeError("MiniBatchKMeans needs X in memory; use KMeans, or pass it to partial_fit in pieces")
         if not isinstance(rows.metric.center, Mean):
             raise ValueError("MiniBatchKMeans keeps running means, which do not minimize this metric; use KMeans")
         return rows
@@ -97,7 +104,7 @@ class MiniBatchKMeans(CentersEstimator):
             return options.given_centers(self.init, rows, k)
         sample = rows.sample(size, self._rng) if rows.n_rows > size else rows
         plan = driver.Plan(k, seeder, _WARM_UP, _WARM_UP, None, n_init, None, True, True)
-        return driver.fit(sample, plan, self._rng)[0].centers
+        return driver.fit(sample, plan, self._rng)[1].centers
 
     def _run(
         self, rows: Rows, next_batch: Callable[[], Rows], centers: Floats, schedule: driver.Schedule
@@ -111,10 +118,13 @@ class MiniBatchKMeans(CentersEstimator):
         """Cluster the rows of ``X``. ``y`` is ignored."""
         schedule, patience = schedule_of(Options.of(self), time.monotonic()), self.max_no_improvement
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
-        with ThreadLimit(n_threads := options.thread_count(self.n_threads)):
+        quiet = driver.Plan(
+            self.n_clusters, options.seeder_of(self.init), schedule, schedule, None, 1, None, True, True
+        )
+        with ThreadLimit(options.thread_count(self.n_threads)), shown(quiet, self.verbose) as plan:
             rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
             centers, size = self._start(rows, X), min(self.batch_size, rows.n_rows)
-            stalled, show = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1)), schedule.observer
+            stalled, show = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1)), plan.schedule.observer
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
             def observe(progress: Progress) -> None:
@@ -130,11 +140,10 @@ class MiniBatchKMeans(CentersEstimator):
             run = self._run(rows, lambda: rows.sample(size, self._rng), centers, schedule)
             self._memory.counts *= size / rows.total_weight  # a batch stands for all rows, but counts as its own
             if self.compute_labels:
-                rows.expect(1)
-                centers, step = driver.settle(rows, run.centers, keep_order=True)
-                result = result_of(rows, run._replace(centers=centers), step, False, n_threads)
+                outcome = driver.settle(rows, run.centers, keep_order=True)
+                result = result_of(X, rows, run, outcome, Options.of(self))
                 api.warn_if_empty(result, ConvergenceWarning)
-                self._keep(X, result)
+                self._keep(result)
             else:
                 self._keep_centers(X, rows, run)
                 self.inertia_ = stalled.cost * rows.total_weight
@@ -142,22 +151,27 @@ class MiniBatchKMeans(CentersEstimator):
         return self
 
     def _keep_centers(self, X: Any, rows: Rows, run: driver.Run) -> None:
-        for name in RESULT_FIELDS:
-            self.__dict__.pop(f"{name}_", None)
-        self._note_features(X, rows.n_features)
-        self.cluster_centers_, self._labeler = run.centers.astype(rows.dtype), Labeler(rows.metric)
+        """Without labels, the weights that the centers have seen stand in for the clusters'."""
+        centers, counts = rows.metric.decoded(run.centers).astype(rows.dtype), self._memory.counts
+        names = self._result.feature_names if self.n_steps_ > len(run.history) else feature_names(X)
+        unknown = np.full(len(counts), np.nan)
+        result = Result(
+            centers, rows.metric, counts.round().astype(np.intp), counts.copy(), unknown, feature_names=names
+        )
+        self._keep(replace(result, n_threads=self.n_threads), ("metric",))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
-        begun = hasattr(self, "cluster_centers_")
-        with self._threads_for(X) if begun else ThreadLimit(options.thread_count(self.n_threads)):
-            rows = self._rows(
-                X, sample_weight, self._labeler.metric if begun else self.metric, 1 if begun else self.n_clusters
-            )
-            centers = (
-                options.given_centers(self.cluster_centers_, rows, self.n_clusters) if begun else self._start(rows, X)
-            )
+        with ThreadLimit(options.thread_count(self.n_threads)):
+            if hasattr(self, "cluster_centers_"):
+                result = self._fitted_for(X)
+                rows = self._rows(X, sample_weight, result.metric, 1)
+                centers = result.metric.restored(result.centers).astype(np.float64)
+            else:
+                rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
+                centers = self._start(rows, X)
             self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
             if self.compute_labels:
-                self.labels_, self.inertia_ = self._labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
+                labeler = Labeler(rows.metric)
+                self.labels_, self.inertia_ = labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
         return self

@@ -33,11 +33,17 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
+@cache
+def _say_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("kmeansjit: compiling for this CPU; later runs reuse the result", file=sys.stderr)
+
+
 class DigestCache(NullCache):
     """Stands in for a dispatcher's cache. Numba's own would miss edits to callees in other files."""
 
-    def __init__(self, key: str) -> None:
-        self._key = key
+    def __init__(self, key: str, allocates: bool = False) -> None:
+        self._key, self._allocates = key, allocates
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         if (folder := directory()) is None:
@@ -51,10 +57,13 @@ class DigestCache(NullCache):
         try:
             stored = path.read_bytes() if path else b""
         except OSError:
-            return None
+            stored = b""
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if hashlib.sha256(payload).digest() != checksum:
+            _say_compiling()
             return None
+        if self._allocates:  # loads Numba's runtime, which kernels spare a process
+            target_context.refresh()
         return CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, cres: Any) -> None:

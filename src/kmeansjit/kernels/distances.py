@@ -5,16 +5,18 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.codes import TINY, Codes
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.kernels.reference import add_squared_gap
-from kmeansjit.kernels.scorers import LARGEST_FLOOR, Panels, Strip, term_scorer
+from kmeansjit.kernels.scorers import LARGEST_FLOOR, Panels, Strip
 from kmeansjit.kernels.simd import LANES, STRIP
-from kmeansjit.kernels.table import Centers, Sparse, Table, scale_of
+from kmeansjit.kernels.table import CHUNK, Centers, Sparse, Table, load_chunk, scale_of
 
 BLOCK = 64
 """Rows at a time: few enough that their output lines stay cached from one panel to the next."""
 
 
-squared_dense_scores = term_scorer(add_squared_gap).score
+@helper
+def unknown_scores(table: Table, codes: Codes, strip: Strip, panels: Panels, p: int, out: Array) -> Lanes:
+    """Zeros, which send every pair to the reference."""
+    return simd.full_like(simd.load(out, simd.spaced(0, LANES, STRIP), LANES), 0)
 
 
 @helper
@@ -52,7 +54,7 @@ def measure_blocks(
 ) -> None:
     """``out[i, j]`` becomes a distance. Costs near the ends of float32's range are taken again by the reference.
 
-    ``failed[0]`` becomes a row whose distance is NaN, if there is one.
+    ``failed[0]`` becomes a row whose distance is NaN or negative, if there is one.
     """
     first, base, k, mine = part * BLOCK, worker * BLOCK, out.shape[1], raw[worker]
     size = min(BLOCK, table.n - first)
@@ -65,11 +67,31 @@ def measure_blocks(
             simd.store(mine, 0, score(table, codes, strip, panels, p, mine))
             for t in range(strip.size):
                 i, costs = strip.first + t, simd.load(mine, t * LANES, LANES)
-                simd.store_first(out, i * k + p * LANES, width, to_distance(costs))
-                doubtful = ~(simd.bits(costs > TINY) & simd.bits(costs < LARGEST_FLOOR)) & ((1 << width) - 1)
+                distances = to_distance(costs, centers.params)
+                simd.store_first(out, i * k + p * LANES, width, distances)
+                sound = simd.bits(costs > TINY) & simd.bits(costs < LARGEST_FLOOR) & simd.bits(distances >= 0)
+                doubtful = ~sound & ((1 << width) - 1)
                 while doubtful:
                     j = p * LANES + simd.lowest_bit(doubtful)
-                    out[i, j] = to_distance(cost(table, i, centers, j))
+                    out[i, j] = to_distance(cost(table, i, centers, j), centers.params)
                     doubtful &= doubtful - 1
-                    if np.isnan(out[i, j]):
+                    if not out[i, j] >= 0:
                         failed[0] = i
+
+
+@kernel
+def sum_by_group(part: int, worker: int, distances: Array, groups: Array, sums: Array) -> None:
+    """Add each row of ``distances`` (n, width) to ``sums[groups[g, i]]``, for each grouping ``g``.
+
+    A part is one grouping and one chunk of columns. Groupings use different rows of ``sums``.
+    """
+    (n, width), g, start = distances.shape, part % len(groups), part // len(groups) * CHUNK
+    for i in range(n):
+        own, at = load_chunk(distances, i * width + start, width - start), groups[g, i] * sums.shape[1] + start
+        simd.store(sums, at, simd.load(sums, at, CHUNK) + simd.convert(own, np.float64))
+
+
+@kernel
+def costs_to_distances(to_distance: Op, part: int, worker: int, params: Array, values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = to_distance(values[i], params)

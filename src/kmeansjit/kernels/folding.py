@@ -80,3 +80,14 @@ def fold_rows(part: int, worker: int, table: Dense, folds: Folds, slots: Array) 
 def gather(part: int, worker: int, values: Array, places: Array, part_rows: int, out: Array) -> None:
     for i in range(part * part_rows, min((part + 1) * part_rows, len(places))):
         out[i] = values[places[i]]
+
+
+@kernel
+def sum_hashes(part: int, worker: int, labels: Array, part_rows: int, out: Array) -> None:
+    """``out[part]`` becomes a sum that depends on each label and on its row."""
+    total = np.uint64(0)
+    for i in range(part * part_rows, min((part + 1) * part_rows, len(labels))):
+        mixed = (np.uint64(i) << np.uint64(32) | np.uint64(np.uint32(labels[i]))) * _MULTIPLIER
+        mixed = (mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER
+        total += mixed ^ mixed >> np.uint64(29)
+    out[part] = total

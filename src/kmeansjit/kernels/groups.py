@@ -24,8 +24,8 @@ class Bounds(NamedTuple):
     BLOCK) its distance to every other center of a group from below. Since they were set, centers have moved at
     most ``drift``, and a group's at most ``group_drift``.
 
-    If ``cold``, there are no bounds yet; if ``fresh``, no codes. If not ``kept``, both exist only for each
-    worker's current block.
+    If ``cold``, there are no bounds yet; if ``fresh``, no codes. Codes that are not ``kept``, and bounds
+    that are not ``repeated``, exist only for each worker's current block.
     """
 
     upper: Array
@@ -37,6 +37,7 @@ class Bounds(NamedTuple):
     cold: bool
     fresh: bool
     kept: bool
+    repeated: bool
 
 
 class Scratch(NamedTuple):
@@ -211,17 +212,23 @@ def assign_blocks(
     effort: Array,
 ) -> None:
     """Label block ``part``. ``effort[part]`` counts the (row, panel) pairs scored and the reference costs taken."""
-    first, slot = part * BLOCK, part if bounds.kept else worker
-    ints, floats, raw, base = scratch.ints[worker], scratch.floats[worker], scratch.raw[worker], slot * BLOCK
+    first, slot = part * BLOCK, part if bounds.repeated else worker
+    ints, floats, raw, base = (
+        scratch.ints[worker],
+        scratch.floats[worker],
+        scratch.raw[worker],
+        (part if bounds.kept else worker) * BLOCK,
+    )
     block = _Block(
         first, min(BLOCK, table.n - first), bounds.upper[slot], bounds.lower[slot], ints[0], ints[1], ints[2], ints[3],
         floats[0], floats[1], scratch.least[worker], scratch.log[worker], scratch.log_floors[worker],
     )  # fmt: skip
-    if bounds.fresh:
-        for r in range(block.size):
-            encode(table, first + r, panels.frame, codes, base + r, scratch.row[worker])
     effort[part, 0] = effort[part, 1] = n_logged = n_scored = 0
-    if not _loosen(block, bounds, labels):
+    in_doubt = _loosen(block, bounds, labels)
+    for r in range(block.size if bounds.fresh else 0):
+        if bounds.kept or block.home[r] >= 0:
+            encode(table, first + r, panels.frame, codes, base + r, scratch.row[worker])
+    if not in_doubt:
         return
     grow = np.float32(1 + panels.rounding)
     for stage in range(2):  # each row's own group first: that tightens its reach before the others are tested

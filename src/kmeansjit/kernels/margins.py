@@ -5,6 +5,7 @@ that from every row of the tile, by at least so much. A margin shrinks by what t
 tile's reaches grow, and the center is scored again when none is left. Near rows should share a tile.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -98,22 +99,25 @@ def _plain_margin(gaps: Lanes, farthest: float) -> Lanes:
     return gaps * _DOWN
 
 
+@cache
 def term_spacing(to_distance: Op) -> Spacing:
     def reach(best: Lanes, tiles: Panels, t: int, widest: float) -> Lanes:
         ceiling = simd.where(best < LARGEST_FLOOR / 2, (best + 3 * TINY) * (1 + 3 * tiles.rounding), np.inf)
-        return simd.minimum(to_distance(ceiling) * (1 + tiles.rounding), np.inf)
+        return simd.minimum(to_distance(ceiling, tiles.params) * (1 + tiles.rounding), np.inf)
 
     def gap(floors: Lanes, reach: Lanes, tiles: Panels) -> Lanes:
-        return simd.maximum(to_distance(floors) * (1 - tiles.rounding) - reach, -1)
+        return simd.maximum(to_distance(floors, tiles.params) * (1 - tiles.rounding) - reach, -1)
 
     return Spacing(helper(reach), helper(gap), _plain_margin)
 
 
 @kernel
-def measure_drift(to_distance: Op, part: int, worker: int, shifts: Array, factor: float, drift: Array) -> None:
+def measure_drift(
+    to_distance: Op, part: int, worker: int, shifts: Array, params: Array, factor: float, drift: Array
+) -> None:
     """Costs of the centers' moves become float32 distances, rounded up. Only a center that stayed gets 0."""
     for j in range(len(shifts)):
-        distance = to_distance(shifts[j]) * factor + (1e-37 if shifts[j] else 0.0)
+        distance = to_distance(shifts[j], params) * factor + (1e-37 if shifts[j] else 0.0)
         drift[j] = distance if distance < _LARGEST_DRIFT else _LARGEST_DRIFT
 
 

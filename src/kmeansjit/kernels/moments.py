@@ -7,8 +7,6 @@ the threads.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.jit import Array, Op, helper, kernel
 from kmeansjit.kernels.table import (
@@ -169,7 +167,7 @@ def restart_clusters(copy: Op, part: int, worker: int, table: Table, sums: Sums,
     """Empty the sums of stale clusters, and anchor each at its heaviest row. ``heaviest`` comes filled with -1."""
     for i in range(table.n):
         j = sums.counted[i]
-        if stale[j]:
+        if j >= 0 and stale[j]:
             sums.counted[i] = -1
             if heaviest[j] < 0 or weight_of(table, i) > weight_of(table, heaviest[j]):
                 heaviest[j] = i
@@ -186,7 +184,8 @@ def tally_costs(
 ) -> None:
     """``report`` (parts, k, 3) comes as zeros, and gains each cluster's count, weight and cost."""
     for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
-        weight, j = weight_of(table, i), np.uint32(labels[i])
-        report[part, j, COUNT] += 1
-        report[part, j, WEIGHT] += weight
-        report[part, j, COST] += weight * costs[i]
+        weight, j = weight_of(table, i), labels[i]
+        if j >= 0:
+            report[part, j, COUNT] += 1
+            report[part, j, WEIGHT] += weight
+            report[part, j, COST] += weight * costs[i]

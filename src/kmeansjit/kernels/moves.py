@@ -24,7 +24,8 @@ class Clusters(NamedTuple):
     """Rows by cluster, in ``frame``: cluster ``j`` has ``tiles[firsts[j] : firsts[j + 1]]``.
 
     ``weights`` and ``masses`` (weight * cost) are by lane, and 0 in padding. ``sums`` is (k, d + 1): the weighted
-    rows, then the weights. ``neighbors`` is (k, most): the clusters that most rows would join, then -1.
+    rows, then the weights. ``neighbors`` is (k, most): the clusters that most rows would join, then -1. A row
+    that would cost more than ``cap`` is trimmed: it costs that much, and moves no center.
     """
 
     tiles: Array
@@ -36,6 +37,7 @@ class Clusters(NamedTuple):
     utilities: Array
     neighbors: Array
     frame: Frame
+    cap: float
 
 
 class Moves(NamedTuple):
@@ -100,7 +102,9 @@ def survey_clusters(
         for others in range(2):
             picks, count = (near, n_near) if others and turn else (cycle[j + others :], k - 1 if others else 1)
             nearest, least = nearest_in_tile(cost, clusters.tiles, t, centers, picks, count)
-            masses = simd.convert(least, np.float64) * simd.load(clusters.weights, t * LANES, LANES)
+            masses = simd.minimum(clusters.cap, simd.convert(least, np.float64)) * simd.load(
+                clusters.weights, t * LANES, LANES
+            )
             utility += simd.sum_lanes(masses) * others
             if not others:
                 error += simd.sum_lanes(masses)
@@ -161,9 +165,10 @@ def _relabel(
                 simd.store(labels, at, simd.full(LANES, np.int32(place)))
             nearest, least = nearest_in_tile(cost, clusters.tiles, t, local, picks, n_picks)
             weights = simd.load(clusters.weights, t * LANES, LANES)
-            total = simd.fma(simd.convert(least, np.float64), weights, total)
+            total = simd.fma(simd.minimum(clusters.cap, simd.convert(least, np.float64)), weights, total)
             if simd.bits(nearest < 0):
                 return np.inf
+            nearest = simd.where(least > clusters.cap, len(members), nearest)  # a spare row of the sums
             moved = simd.bits(nearest != simd.load(labels, at, LANES)) & simd.bits(weights > 0)
             while moved:
                 lane = simd.lowest_bit(moved)

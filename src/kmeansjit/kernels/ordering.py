@@ -67,7 +67,7 @@ def route_rows(part: int, worker: int, table: Dense, tree: Tree, nodes: Array) -
 @kernel
 def sort_by_key(part: int, worker: int, keys: Array, starts: Array, order: Array) -> None:
     """A stable counting sort. ``starts`` comes as zeros, two longer than there are keys; key ``v``'s rows end up
-    in ``order[starts[v] : starts[v + 1]]``."""
+    in ``order[starts[v] : starts[v + 1]]``, after those of key -1."""
     for i in range(len(keys)):
         starts[keys[i] + 2] += 1
     for key in range(2, len(starts)):

@@ -5,18 +5,14 @@ Squared Euclidean distance is summed in float64 without fused operations: featur
 centers' dtype. Each cost has a form for one row and a form for a tile, which give the same bits.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import CHUNK, Centers, Dense, Sparse, Table, load_chunk, row_chunk, scale_of
-
-TERM_STRIP = STRIP // 2
-"""Centers scored at a time by a plugin's term, which needs more spare registers than a dot product."""
 
 
 class Cost(NamedTuple):
@@ -90,54 +86,6 @@ def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
             else:
                 rest += centers.values[j, f] * centers.values[j, f]
     return stored + rest
-
-
-def term_step(term: Op, fold: str, takes_params: bool) -> Op:
-    """``step(total, x, c, params, f)``: folds one feature's term into ``total``, lane by lane."""
-
-    def plain(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-        return term(x, c)
-
-    def with_params(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-        return term(x, c, params[f])
-
-    evaluate = helper(with_params if takes_params else plain)
-
-    def add(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-        return total + evaluate(x, c, params, f)
-
-    def keep_larger(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-        value = evaluate(x, c, params, f)
-        return simd.maximum(value, total) + simd.minimum(0, value)  # the second part carries a NaN through
-
-    folds: dict[str, Callable[..., Any]] = {"sum": add, "max": keep_larger}
-    return helper(folds[fold])
-
-
-@helper
-def add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-    """The step of a squared distance that need not match the reference bit for bit."""
-    return simd.fma(x - c, x - c, total)
-
-
-def term_cost(step: Op) -> Cost:
-    def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
-        total = simd.convert(simd.full(1, 0.0), centers.values)
-        for f in range(table.d):
-            x = simd.convert(simd.full(1, simd.read(table.values, i * table.d + f)), total)
-            total = step(total, x, simd.load(centers.values, j * table.d + f, 1), centers.params, f)
-        return simd.sum_lanes(simd.convert(total, np.float64))
-
-    def of_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
-        d = tiles.shape[1]
-        starts = simd.offsets_of(picks, p, d, TERM_STRIP)
-        total = simd.full_like(simd.broadcast(centers.values, starts, LANES), 0)
-        for f in range(d):
-            x = simd.convert(simd.load(tiles, (t * d + f) * LANES, LANES), total)
-            total = step(total, x, simd.broadcast(centers.values, simd.shifted(starts, f), LANES), centers.params, f)
-        return total
-
-    return Cost(helper(of_row), helper(of_tile))
 
 
 @helper

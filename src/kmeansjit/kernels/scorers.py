@@ -19,7 +19,6 @@ from kmeansjit.kernels.codes import (
     Frame,
     encode_floats,
     encode_integers,
-    encode_plain,
     encode_sparse,
 )
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
@@ -73,13 +72,13 @@ class Scorer(NamedTuple):
 
 
 @helper
-def _starts(strip: Strip, stride: int) -> tuple[int, ...]:
+def strip_starts(strip: Strip, stride: int) -> tuple[int, ...]:
     return simd.shifted(simd.offsets_of(strip.picks, strip.at, stride, STRIP), strip.base * stride)
 
 
 @helper
 def _strip_fact(codes: Codes, strip: Strip, fact: int) -> Lanes:
-    return simd.broadcast(codes.facts, simd.shifted(_starts(strip, FACTS), fact), LANES)
+    return simd.broadcast(codes.facts, simd.shifted(strip_starts(strip, FACTS), fact), LANES)
 
 
 @helper
@@ -90,7 +89,7 @@ def panel_fact(panels: Panels, p: int, fact: int) -> Lanes:
 def _dense_dots(multiply_add: Op) -> Op:
     def score(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
         steps = panels.words.shape[1]
-        starts = _starts(strip, steps + 1)
+        starts = strip_starts(strip, steps + 1)
         dots = simd.broadcast(codes.words, simd.shifted(starts, steps), LANES)
         for s in range(steps):
             centers = simd.load(panels.words, (p * steps + s) * LANES, LANES)
@@ -158,25 +157,10 @@ SPARSE = Scorer(encode_sparse, encode_floats, _sparse_dots, _rounded_floor)
 
 
 @helper
-def _term_floor(costs: Lanes, codes: Codes, strip: Strip, panels: Panels, p: int) -> Lanes:
+def term_floor(costs: Lanes, codes: Codes, strip: Strip, panels: Panels, p: int) -> Lanes:
     """A NaN becomes 0."""
     floors = simd.maximum(simd.fma(simd.convert(costs, np.float32), 1 - panels.rounding, -TINY), 0)
     return simd.minimum(floors, LARGEST_FLOOR)
-
-
-def term_scorer(step: Op) -> Scorer:
-    """Its raw scores are the costs themselves."""
-
-    def score(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
-        d = table.d
-        starts = _starts(strip, d + 1)
-        costs = simd.full_like(simd.broadcast(codes.words, starts, LANES), 0)
-        for f in range(d):
-            rows = simd.broadcast(codes.words, simd.shifted(starts, f), LANES)
-            costs = step(costs, rows, simd.load(panels.words, (p * d + f) * LANES, LANES), panels.params, f)
-        return costs
-
-    return Scorer(encode_plain, encode_plain, helper(score), _term_floor)
 
 
 @kernel

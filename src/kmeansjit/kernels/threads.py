@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 
@@ -73,3 +75,21 @@ class ThreadLimit:
 
     def __exit__(self, *_: object) -> None:
         _limit.reset(self._token)
+
+
+def in_threads(function: Callable[[int], None], items: list[int], cycles: float) -> None:
+    """For Python code that spends its time in compiled code. The kernels that it calls use no further threads."""
+    if (n_workers := min(workers_for(cycles / 20), len(items))) <= 1:
+        for item in items:
+            function(item)
+        return
+    pool = ThreadPoolExecutor(n_workers, initializer=_limit.set, initargs=(1,))
+    try:
+        list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def threading_layer() -> str:
+    team_address()
+    return str(numba.threading_layer())

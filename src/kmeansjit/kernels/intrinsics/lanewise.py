@@ -11,7 +11,6 @@ from numba.core.registry import cpu_target
 
 from kmeansjit.kernels.intrinsics.arithmetic import layerwise
 from kmeansjit.kernels.intrinsics.op import Definition, Op
-from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
 from kmeansjit.kernels.intrinsics.target import REGISTER_BYTES
 from kmeansjit.kernels.intrinsics.vector import INT32, Vector, call, common_shape, lane_type
 
@@ -33,17 +32,20 @@ class _Widened(JITCodeLibrary):
 
 def _call_scalar(context: Any, builder: Any, compiled: Any, dtype: types.Type, values: Any) -> Any:
     """The function's value in ``dtype``, or NaN if it raised."""
-    status, value = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
+    values = [*values, *[None] * (len(compiled.signature.args) - len(values))]  # defaults take no value
+    status, value = compiled.target_context.call_internal_no_propagate(
+        builder, compiled.fndesc, compiled.signature, values
+    )
     value = context.cast(builder, value, compiled.signature.return_type, dtype)
     return builder.select(status.is_error, value.type(float("nan")), value)
 
 
-def _widen(compiled: Any, dtype: types.Type, lanes: int) -> tuple[Any, str]:
+def widened(compiled: Any, dtype: types.Type, lanes: int, arity: int) -> tuple[Any, str]:
     """A library that holds the function over ``lanes`` lanes, and the name it has there."""
     context = cpu_target.target_context.subtarget(enable_nrt=False)
     vector, name = ir.VectorType(lane_type(dtype), lanes), f"lanes{lanes}.{compiled.fndesc.mangled_name}"
     module = context.create_module(name)
-    function = ir.Function(module, ir.FunctionType(vector, [vector] * len(compiled.signature.args)), name)
+    function = ir.Function(module, ir.FunctionType(vector, [vector] * arity), name)
     function.attributes.add("alwaysinline")
     set.add(function.attributes, f'"prefer-vector-width"="{8 * REGISTER_BYTES}"')
     builder, result = ir.IRBuilder(function.append_basic_block()), vector(None)
@@ -58,14 +60,11 @@ def _widen(compiled: Any, dtype: types.Type, lanes: int) -> tuple[Any, str]:
     return library, name
 
 
-def lanewise(function: Callable[..., Any], key: str | None, flags: Any) -> Op:
-    """The op's result has its arguments' float type, and is NaN wherever the function raised."""
-
-    @cache
-    def scalar(*args: types.Type) -> Any:
-        return compile_for_inlining(function, args, flags)
-
-    widen = cache(lambda args, lanes: _widen(scalar(*args), args[0], lanes))
+def lanewise(compile_for: Callable[..., Any], key: str | None) -> Op:
+    """``compile_for(*types)`` gives the scalar function. The op's result has its first argument's float type, and
+    is NaN wherever the function raised."""
+    scalar = cache(compile_for)
+    widen = cache(lambda args, lanes: widened(scalar(*args), args[0], lanes, len(args)))
 
     def define(*kinds: types.Type) -> Definition:
         if not any(isinstance(kind, Vector) for kind in kinds):

@@ -1,5 +1,6 @@
 """Hands a kernel body to a team of threads through a function pointer, so that it is compiled only once."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kmeansjit.kernels.intrinsics.arrays import data_of, size_of
 from kmeansjit.kernels.intrinsics.op import Definition, Op, op
+from kmeansjit.kernels.intrinsics.vector import call
 
 _WORD = cgutils.intp_t
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
@@ -22,8 +25,15 @@ def run_task(task: Any, job: Any, worker: Any) -> Definition:
     return types.none, emit
 
 
+def _second(builder: Any) -> Any:
+    return call(builder, "_time64" if sys.platform == "win32" else "time", _WORD, cgutils.voidptr_t(None))
+
+
 def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op], args: Any) -> Any:
-    """``task(job, worker)``: claims parts from the job's counter and runs the body on each."""
+    """``task(job, worker)``: claims parts from the job's counter and runs the body on each.
+
+    It stops when the clock's second changes, so that Python gets to hear Ctrl-C.
+    """
     task = ir.Function(module, _TASK, "task")
     task.linkage = "internal"
     task.attributes.add("noinline")
@@ -39,24 +49,27 @@ def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op],
     builder.position_at_end(work)
     _, emit = body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
     emit(context, builder, *[context.get_dummy_value()] * len(ops), part, task.args[1], *values)
-    builder.branch(claim)
+    began = builder.load(cgutils.gep_inbounds(builder, job, 0, 3))
+    builder.cbranch(builder.icmp_signed("==", _second(builder), began), claim, done)
     builder.position_at_end(done)
     builder.ret_void()
     return task
 
 
 def launcher(body: Op, ops: Sequence[Op]) -> Op:
-    """``launch(team, n_workers, n_parts, args)`` calls ``body(*ops, part, worker, *args)`` for every part.
+    """``launch(team, n_workers, first, n_parts, args)`` calls ``body(*ops, part, worker, *args)`` for the parts
+    from ``first`` on, and returns the first that it has not done.
 
     ``team`` is the address of ``team(task, job, n_workers)``, or 0 to stay on this thread.
     """
 
-    def define(_team: Any, _n_workers: Any, _n_parts: Any, args: Any) -> Definition:
+    def define(_team: Any, _n_workers: Any, _first: Any, _n_parts: Any, args: Any) -> Definition:
         body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
 
-        def emit(context: Any, builder: Any, team: Any, n_workers: Any, n_parts: Any, values: Any) -> None:
-            contents = cgutils.make_anonymous_struct(builder, [_WORD(0), n_parts, values])
-            job = builder.ptrtoint(cgutils.alloca_once_value(builder, contents), _WORD)
+        def emit(context: Any, builder: Any, team: Any, n_workers: Any, first: Any, n_parts: Any, values: Any) -> Any:
+            contents = cgutils.make_anonymous_struct(builder, [first, n_parts, values, _second(builder)])
+            place = cgutils.alloca_once_value(builder, contents)
+            job = builder.ptrtoint(place, _WORD)
             task = _task(context, builder.module, contents.type, body, ops, args)
             with builder.if_else(cgutils.is_null(builder, team)) as (alone, together):
                 with alone:
@@ -64,7 +77,24 @@ def launcher(body: Op, ops: Sequence[Op]) -> Op:
                 with together:
                     address = builder.ptrtoint(task, _WORD)
                     builder.call(builder.inttoptr(team, _TEAM.as_pointer()), [address, job, n_workers])
+            return builder.load(cgutils.gep_inbounds(builder, place, 0, 0))
 
-        return types.none, emit
+        return types.intp, emit
 
     return Op(define, None)
+
+
+@op
+def call_row_function(
+    address: Any, x: Any, x_at: Any, stride: Any, c: Any, c_at: Any, d: Any, params: Any
+) -> Definition:
+    """An author's cost between ``d`` elements of ``x``, ``stride`` apart, and ``d`` consecutive ones of ``c``."""
+
+    def emit(context: Any, builder: Any, function: Any, rows: Any, row_at: Any, step: Any, *rest: Any) -> Any:
+        centers, center_at, width, numbers = rest
+        row, center = builder.gep(data_of(builder, rows), [row_at]), builder.gep(data_of(builder, centers), [center_at])
+        args = [row, step, center, width, data_of(builder, numbers), size_of(builder, numbers)]
+        kind = ir.FunctionType(context.get_value_type(c.dtype), [arg.type for arg in args])
+        return builder.call(builder.inttoptr(function, kind.as_pointer()), args)
+
+    return c.dtype, emit

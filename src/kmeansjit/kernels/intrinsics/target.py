@@ -2,6 +2,7 @@
 
 import platform
 
+from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
@@ -19,6 +20,7 @@ def _byte_dot() -> str | None:
     return "sdot" if "dotprod" in FEATURES else None
 
 
+CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
 FEATURES = _features()
 _X86 = platform.machine().lower() in {"x86_64", "amd64"}
 REGISTER_BYTES = 64 if "avx512bw" in FEATURES else 32 if "avx" in FEATURES else 16

@@ -1,0 +1,110 @@
+"""The ``kmeansjit`` command."""
+
+import argparse
+import inspect
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from kmeansjit import testing
+from kmeansjit.api import kmeans
+from kmeansjit.contracts import Metric
+from kmeansjit.engines.choice import ENGINES
+from kmeansjit.kernels import cache, threads
+from kmeansjit.kernels.intrinsics import target
+from kmeansjit.registry import KINDS, catalog
+
+_CHECKS: dict[str, Any] = {
+    "metric": testing.check_metric,
+    "init": testing.check_seeder,
+    "stop": testing.check_stopping_rule,
+    "refine": testing.check_refiner,
+}
+_WARMING_SHAPES = (200, 4, 3), (20_000, 8, 20), (150_000, 3, 40), (40_000, 64, 70)
+
+
+def _summary(value: Any) -> str:
+    """Its own line, or the first of its function's docstring."""
+    function = (value.term or value.distance) if isinstance(value, Metric) else getattr(value, "function", value)
+    return getattr(value, "summary", "") or ((function and inspect.getdoc(function)) or "").partition("\n")[0]
+
+
+def _plugins(_: argparse.Namespace) -> None:
+    lines = [
+        (name, option, entry.source.partition(":")[0], _summary(entry.value))
+        for option in KINDS
+        for name, entries in sorted(catalog(option).items())
+        for entry in entries
+    ]
+    lines.insert(0, ("NAME", "OPTION", "SOURCE", "SUMMARY"))
+    widths = [max(len(line[column]) for line in lines) for column in range(3)] + [0]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    name, X = arguments.name, None if arguments.data is None else np.load(arguments.data)
+    if not (found := [option for option in KINDS if name in catalog(option)]):
+        raise ValueError(f"no plugin is named {name!r}; `kmeansjit plugins` lists the names")
+    for option in found:
+        report = _CHECKS[option](name, X)
+        print(f"{option}={name!r} passes", *([] if report is None else [report]), sep="\n")
+
+
+def _info(_: argparse.Namespace) -> None:
+    folder = cache.directory()
+    kernels = [] if folder is None else list(folder.glob("*.kernel"))
+    print("versions:", ", ".join(f"{name} {version(name)}" for name in ("kmeansjit", "numba", "numpy")))
+    print(
+        f"CPU target: {target.CPU_NAME}, {8 * target.REGISTER_BYTES}-bit vectors, 8-bit dot product: {target.BYTE_DOT}"
+    )
+    print(f"threads: {threads.available_threads()}, on {threads.threading_layer()}")
+    size = sum(kernel.stat().st_size for kernel in kernels)
+    print(f"cache: {folder}, {len(kernels)} kernels, {size / 1e6:.1f} MB" if folder else "cache: nowhere is writable")
+
+
+def _warm(arguments: argparse.Namespace) -> None:
+    """Runs each kind of work once, which compiles it."""
+    if cache.directory() is None:
+        raise ValueError("no cache folder is writable; set NUMBA_CACHE_DIR")
+    rng = np.random.default_rng(0)
+    for dtype in arguments.dtype:
+        for metric in arguments.metric:
+            for n, d, k in _WARMING_SHAPES:
+                X = rng.integers(1, 20 if d == 3 else 80, (n, 2 if metric == "haversine" else d)).astype(dtype)
+                result = kmeans(X, k, metric=metric, max_iter=3, keep_costs=True, random_state=0)
+                for rows in X[:1], X:
+                    result.predict(rows)
+                result.transform(X[:1])
+            for engine in ENGINES if result.metric.is_euclidean else ["direct"]:
+                kmeans(X[:999], 9, metric=metric, init=X[:9], algorithm=engine, max_iter=2)
+            print(f"compiled {metric} for {dtype}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("kmeansjit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("plugins", help="list metrics, seeders, stopping rules and refiners").set_defaults(run=_plugins)
+    commands.add_parser("info", help="show the CPU target, the threading layer and the cache").set_defaults(run=_info)
+    check = commands.add_parser("check", help="check a plugin's claims")
+    check.add_argument("name")
+    check.add_argument("--data", metavar="FILE.npy", help="a few hundred rows that suit it")
+    check.set_defaults(run=_check)
+    warm = commands.add_parser("warm", help="fill the cache of compiled kernels")
+    warm.add_argument("--dtype", nargs="+", default=["float32", "float64"])
+    warm.add_argument("--metric", nargs="+", default=["euclidean"])
+    warm.set_defaults(run=_warm)
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (AssertionError, OSError, TypeError, ValueError) as error:
+        print(f"kmeansjit: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

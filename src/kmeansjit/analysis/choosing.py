@@ -1,0 +1,131 @@
+"""One sweep over the number of clusters."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmeansjit import driver, options
+from kmeansjit.analysis.silhouette import silhouettes
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.seeders import plusplus
+from kmeansjit.contracts import Floats, Indices, Rows, Seeder
+from kmeansjit.engines.distances import all_distances
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.tables import dense, subset
+from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.options import Options
+from kmeansjit.planning import plan_of, schedule_of
+from kmeansjit.result import Result, result_of
+
+SILHOUETTE_ROWS = 10_000
+_LOOKAHEAD = 3
+"""A bend is judged against the steepest of this many steps after it, so that one flat step is not an elbow."""
+_FLATTEST = 0.02
+"""Slopes of log inertia against log k count as at least this, so that noise in them makes no bend."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choice:
+    """The recommended ``k``, its ``model``, and each score for each of ``ks``.
+
+    ``elbow`` is how many times more steeply the inertia falls before a k than after it, on logarithmic axes. The
+    recommendation is the greatest elbow. Scores that a k does not have are NaN.
+    """
+
+    k: int
+    model: Result
+    ks: Indices
+    inertia: Floats
+    elbow: Floats
+    silhouette: Floats
+    calinski_harabasz: Floats
+    davies_bouldin: Floats
+
+    def __repr__(self) -> str:
+        return f"<Choice: k={self.k}, of {len(self.ks)} from {self.ks[0]} to {self.ks[-1]}>"
+
+
+def _grown(centers: Floats | None) -> Seeder:
+    """The last centers, and rows drawn in proportion to their cost."""
+
+    def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+        if centers is None or n_clusters > 2 * len(centers) or not rows.assign(centers).inertia:
+            return plusplus(rows, n_clusters, rng)
+        chances = rows.costs(centers)[getattr(rows, "input_rows", None)].ravel() * rows.weigh(np.arange(rows.n_rows))
+        chances = chances if chances.any() else chances + 1
+        drawn = rng.choice(rows.n_rows, n_clusters - len(centers), p=chances / chances.sum())
+        return np.vstack([centers, rows.take(drawn)])
+
+    return Seeder(seed)
+
+
+def _elbows(ks: Indices, inertia: Floats) -> Floats:
+    logs = np.log(np.maximum(inertia, max(inertia[0] * 1e-30, 1e-300)))
+    slopes = np.maximum(-np.diff(logs) / np.diff(np.log(ks)), _FLATTEST)
+    after = np.array([slopes[at : at + _LOOKAHEAD].max(initial=_FLATTEST) for at in range(len(ks))])
+    return np.concatenate([[np.nan], slopes / after[1:]])
+
+
+def _davies_bouldin(rows: MemoryRows, measure: Measure, centers: Floats, labels: Indices) -> float:
+    """Davies and Bouldin (1979): how wide clusters are for their distance from the most similar other."""
+    table, k = rows.table, len(centers)
+    own = measure.distances(measure.costs(table, measure.centers(centers), labels))
+    weights = np.bincount(labels, table.weights if len(table.weights) else None, k)
+    if (filled := weights > 0).sum() < 2:
+        return np.nan
+    widths = np.bincount(labels, own * table.weights if len(table.weights) else own, k)[filled] / weights[filled]
+    between = Measure(rows.metric, points := dense(centers[filled].astype(measure.dtype)))
+    gaps = all_distances(points, between, between.centers(centers[filled]))[0].astype(float)
+    np.fill_diagonal(gaps, np.inf)
+    return float(((widths + widths[:, None]) / np.where(gaps > 0, gaps, np.inf)).max(axis=1).mean())
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int] = range(2, 21),
+    *,
+    sample_weight: Any = None,
+    metric: Any = "euclidean",
+    nan_policy: str = "raise",
+    silhouette_rows: int = SILHOUETTE_ROWS,
+    random_state: Any = None,
+    n_threads: int | None = None,
+) -> Choice:
+    """Fit each k, starting from the one before, and recommend one.
+
+    Silhouettes are exact for up to ``silhouette_rows`` rows, and otherwise for one random sample of that many.
+    """
+    wanted = np.unique([options.whole_number("each of ks", k) for k in ks])
+    if not len(wanted):
+        raise ValueError("ks is empty; give the numbers of clusters to compare, such as range(2, 21)")
+    given = Options(int(wanted[-1]), metric, nan_policy=nan_policy, n_threads=n_threads)
+    rng, most_rows = options.generator(random_state), options.whole_number("silhouette_rows", silhouette_rows, 2)
+    with ThreadLimit(options.thread_count(n_threads)):
+        if not isinstance(rows := options.rows_of(X, sample_weight, given), MemoryRows):
+            raise TypeError("choose_k needs X in memory; pass a sample of its rows")
+        beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
+        fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
+        sample, measure = np.sort(rows.draw(most_rows, rng)), Measure(rows.metric, rows.table)
+        runs, inertia, labelings, widths, centers = {}, [], [], [], None
+        for k in fitted.tolist():
+            own = given._replace(n_clusters=k, init=_grown(centers))
+            run, outcome = driver.fit(rows, plan_of(own, schedule_of(own, time.monotonic()), rows, X), rng)
+            runs[k], centers = run, outcome.centers
+            inertia.append(outcome.step.inertia)
+            if k in wanted:
+                labels = rows.labels(centers)[rows.input_rows].ravel()
+                labelings.append(labels[sample])
+                widths.append(_davies_bouldin(rows, measure, centers, labels))
+        silhouette = silhouettes(subset(rows.table, sample), measure, labelings).mean(axis=1)
+        silhouette[wanted == 1] = np.nan
+        places = fitted.searchsorted(wanted)
+        within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
+        best = int(wanted[np.nan_to_num(elbow).argmax()] if inertia[0] else wanted[0])
+        outcome = driver.settle(rows, runs[best].centers, keep_order=False)
+        model = result_of(X, rows, runs[best], outcome, given)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.where(wanted > 1, (inertia[0] - within) / (wanted - 1) / within * (rows.n_rows - wanted), np.nan)
+    return Choice(best, model, wanted, within, elbow, silhouette, ratio, np.array(widths))

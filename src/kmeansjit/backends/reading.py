@@ -1,0 +1,106 @@
+"""Checked rows in a metric's own space."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.backends.inputs import LARGEST_VALUE, as_matrix, as_weights, check_values, is_sparse
+from kmeansjit.contracts import Floats, Indices, Metric
+from kmeansjit.engines.buffers import frozen
+from kmeansjit.engines.tables import dense, table_of, with_unit_rows
+from kmeansjit.kernels.table import Dense, Table
+
+NO_DIRECTION = "it is all zeros, or for correlation all one value"
+_BLOCK_VALUES = 1 << 17
+"""A metric's own maps see this many at a time, so that their temporaries stay in cache."""
+_NO_ROWS = np.empty(0, np.intp)
+
+
+class Reading(NamedTuple):
+    """``dtype`` is that of outputs. ``omitted`` lists the rows with NaN, which have weight 0."""
+
+    table: Table
+    metric: Metric
+    dtype: np.dtype[Any]
+    omitted: Indices = _NO_ROWS
+    first_row: int = 0
+
+
+def outside_domain(metric: Metric, row: int, name: str = "X") -> ValueError:
+    domain = (metric.encode.__doc__ or "").strip().partition("\n")[0] * (not isinstance(metric.encode, np.ufunc))
+    function = getattr(metric.encode, "__name__", "encode")
+    return ValueError(f"row {row} of {name} is outside the domain of the metric's {function!r}. {domain}".strip())
+
+
+def _stretches(matrix: Any) -> list[slice]:
+    step = 1 + _BLOCK_VALUES // matrix.shape[1]
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
+def weighted_blocks(matrix: NDArray[Any], weights: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """The rows that have weight, in float64."""
+    for stretch in _stretches(matrix):
+        rows = matrix[stretch].astype(np.float64)
+        if not len(weights):
+            yield rows, np.ones(len(rows))
+        elif (present := weights[stretch] > 0).any():
+            yield rows[present], weights[stretch][present]
+
+
+def fitted(metric: Metric, blocks: Iterable[tuple[Floats, Floats]]) -> Metric:
+    return metric if metric.fit is None or metric.params is not None else metric.with_params(metric.fit(blocks))
+
+
+def _encoded(
+    matrix: NDArray[Any], metric: Metric, dtype: np.dtype[Any], omitted: Indices, first_row: int
+) -> NDArray[Any]:
+    out = None
+    for stretch in _stretches(matrix):
+        rows = metric.encoded(matrix[stretch].astype(dtype, copy=False))
+        if out is None:
+            out = np.empty((len(matrix), rows.shape[1]), np.float32 if rows.dtype == np.float32 else np.float64)
+        out[stretch] = rows
+        if not float(np.abs(rows).max()) <= LARGEST_VALUE:
+            unfit = stretch.start + np.flatnonzero(~(np.abs(rows, dtype=float) <= LARGEST_VALUE).all(axis=1))
+            if len(outside := np.setdiff1d(unfit, omitted)):
+                raise outside_domain(metric, first_row + int(outside[0]))
+    assert out is not None
+    return out
+
+
+def read(
+    X: Any, metric: Metric, sample_weight: Any = None, omit: bool = False, check: bool = True, first_row: int = 0
+) -> Reading:
+    """``check=False`` leaves ``check_values`` to a caller who will see bad values anyway. Messages count rows from
+    ``first_row``."""
+    matrix = as_matrix(X)
+    table, omitted = table_of(matrix, as_weights(sample_weight, matrix.shape[0])), _NO_ROWS
+    dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+    mapped = metric.encode is not None or metric.distance is not None
+    if check or omit or mapped or metric.unit_rows:
+        omitted = check_values(table, X, omit, first_row)
+    if len(omitted):
+        weights = table.weights.copy() if len(table.weights) else np.ones(table.n)
+        weights[omitted] = 0
+        table = table._replace(weights=frozen(weights))
+    if (mapped or metric.fit) and is_sparse(matrix):
+        raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
+    if metric.fit is not None and metric.params is None:
+        if len(table.weights) and not table.weights.any():
+            raise ValueError("every row of X has NaN or weight 0")
+        metric = fitted(metric, weighted_blocks(matrix, table.weights))
+    if mapped:
+        values = (
+            _encoded(matrix, metric, dtype, omitted, first_row) if metric.encode else matrix.astype(dtype, copy=False)
+        )
+        table = dense(values, table.weights)
+    if metric.unit_rows:
+        table = with_unit_rows(table)
+        aimless = np.isinf(table.scales) | ((table.scales == 0) & isinstance(table, Dense))
+        if len(table.weights):  # a weightless row is absent, so it may be anything
+            aimless &= table.weights > 0
+        if aimless.any():
+            raise ValueError(f"row {first_row + aimless.argmax()} of X has no direction: {NO_DIRECTION}; drop it")
+    return Reading(table, metric, dtype, omitted, first_row)

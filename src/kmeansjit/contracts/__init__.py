@@ -1,0 +1,30 @@
+"""The types that plugins are written against: metrics, center rules, seeders, stopping rules, refiners, back ends.
+
+Centers are always (k, d) float64 arrays in the metric's encoded space. Treat every array you are given as read-only.
+"""
+
+from kmeansjit.contracts.arrays import Floats, Indices
+from kmeansjit.contracts.centers import Block, CenterRule
+from kmeansjit.contracts.metric import Metric
+from kmeansjit.contracts.rows import Coverage, Request, Rows, Step, Survey, Trials
+from kmeansjit.contracts.strategies import Progress, Refiner, Seeder, Solution, StoppingRule, Tree
+
+__all__ = [
+    "Block",
+    "CenterRule",
+    "Coverage",
+    "Floats",
+    "Indices",
+    "Metric",
+    "Progress",
+    "Refiner",
+    "Request",
+    "Rows",
+    "Seeder",
+    "Solution",
+    "Step",
+    "StoppingRule",
+    "Survey",
+    "Tree",
+    "Trials",
+]

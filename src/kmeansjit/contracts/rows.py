@@ -1,0 +1,199 @@
+"""Back ends: the operations on rows that everything else is built from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.contracts.arrays import Floats, Indices
+from kmeansjit.contracts.centers import CenterRule, Summary
+from kmeansjit.contracts.metric import Metric
+
+
+class Step(NamedTuple):
+    """What one assignment found. ``weights`` and ``costs`` are by cluster; ``inertia`` is the sum of the costs."""
+
+    inertia: float
+    any_changed: bool
+    weights: Floats
+    costs: Floats
+
+
+class Coverage(ABC):
+    """Each row's cost to the nearest of the rows added so far. Add one before anything else."""
+
+    @abstractmethod
+    def add(self, indices: Indices) -> None: ...
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        """Independent draws in proportion to weight * cost. Empty if every cost is 0."""
+
+    @abstractmethod
+    def gains(self, indices: Indices) -> Floats:
+        """About how much adding each of these rows, alone, would lower the total cost."""
+
+    @abstractmethod
+    def farthest(self) -> int:
+        """A row of greatest cost."""
+
+    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        """Add the best of ``n_trials`` draws, from one to ``most`` times. Returns none if every cost is 0."""
+        drawn = self.draw(n_trials, rng)
+        if len(best := drawn[self.gains(drawn).argmax(), None] if len(drawn) > 1 else drawn):
+            self.add(best)
+        return best
+
+
+class Trials(NamedTuple):
+    """Trial ``m`` would lower the inertia by about ``gains[m]``, with clusters ``members[m]`` at ``centers_of(m)``.
+
+    Place 0 is the center that was removed or added. A place without a cluster holds -1.
+    """
+
+    gains: Floats
+    members: Indices
+    centers_of: Callable[[int], Floats]
+
+
+class Survey(Protocol):
+    """Clusters as they stand: their ``costs``, what removing each center would add to the inertia (``utilities``),
+    and in each row of ``neighbors`` the clusters that its rows would join, most popular first, then -1.
+
+    Trials start from ``centers``, which may be better for these clusters than the ones that were assigned.
+    """
+
+    centers: Floats
+    costs: Floats
+    utilities: Floats
+    neighbors: NDArray[np.int32]
+
+    def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
+        """Each trial removes one center and adds one to a cluster with rows, then re-optimizes around both.
+
+        -1 leaves out either half of a trial.
+        """
+
+
+class Rows(ABC):
+    """A back end: wherever the rows live, it offers these operations. Rows of weight 0 take no part in them.
+
+    Labels stay with the back end; only centers and small summaries travel. Operations that are not abstract
+    are optional, and ``offers`` says which exist.
+    """
+
+    metric: Metric
+    """With ``center`` resolved to a ``CenterRule``, and ``params`` fitted."""
+    n_rows: int
+    n_features: int
+    """Of encoded rows."""
+    total_weight: float
+    dtype: np.dtype[Any]
+    """float32 or float64: what the final centers are rounded to."""
+    one_block: bool = False
+    cutoff: float = math.inf
+    """Where rows are trimmed, the highest cost of one that the last assignment kept."""
+
+    @abstractmethod
+    def take(self, indices: Indices) -> Floats:
+        """These rows, dense and encoded."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        """Up to ``count`` rows, without replacement, in proportion to weight."""
+
+    @abstractmethod
+    def assign(self, centers: Floats) -> Step:
+        """Label every row with its nearest center."""
+
+    @abstractmethod
+    def summarize(self, rule: CenterRule[Summary], centers: Floats) -> Summary:
+        """The rule's summaries of every block, merged."""
+
+    @abstractmethod
+    def shift(self, before: Floats, after: Floats) -> Floats:
+        """The metric's cost from each center to its successor."""
+
+    @abstractmethod
+    def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
+        """Up to ``count`` distinct rows of highest positive cost to ``centers[label]``, and those costs, falling."""
+
+    @abstractmethod
+    def labels(self, centers: Floats) -> Any:
+        """Every input row's label, weightless rows included. ``centers`` are those last assigned."""
+
+    @abstractmethod
+    def sizes(self, centers: Floats) -> Indices:
+        """How many input rows have each label."""
+
+    def expect(self, n_passes: int) -> None:
+        """A hint that at most so many assignments are coming, so that preparing for more would not pay."""
+        return
+
+    def renumber(self, order: Indices) -> None:
+        """A hint that the next centers will be the last ones in this order."""
+        return
+
+    def costs(self, centers: Floats) -> Any:
+        """Every input row's unweighted cost to its center."""
+        raise self._lacks("costs")
+
+    def weigh(self, indices: Indices) -> Floats:
+        """These rows' weights."""
+        raise self._lacks("weigh")
+
+    def bounding_box(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each feature."""
+        raise self._lacks("bounding_box")
+
+    def coverage(self) -> Coverage:
+        raise self._lacks("coverage")
+
+    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> "Rows":
+        """About ``count`` rows in memory, weighted to stand for all. Rows far from ``centers`` are favored."""
+        raise self._lacks("sample")
+
+    def split(self, centers: Floats) -> "list[Rows | None]":
+        """Assign, and return each cluster's rows, or None if it has none."""
+        raise self._lacks("split")
+
+    def survey(self, centers: Floats) -> Survey:
+        """Assign, and prepare to try moving centers. There must be two or more, and some cost to lower."""
+        raise self._lacks("survey")
+
+    def holding(self, points: Floats, weights: Floats | None = None) -> "Rows":
+        """Encoded points as rows in memory, under the same metric."""
+        raise self._lacks("holding")
+
+    def offers(self, *operations: str) -> bool:
+        return all(getattr(type(self), name) is not getattr(Rows, name) for name in operations)
+
+    def _lacks(self, operation: str) -> TypeError:
+        return TypeError(f"{type(self).__name__} has no {operation!r} operation; choose options that do not need it")
+
+
+class Request(NamedTuple):
+    """What ``kmeansjit_backend`` is asked to hold. ``X`` and ``sample_weight`` are as the user gave them.
+
+    The other fields are the options of those names, already checked.
+    """
+
+    X: Any
+    sample_weight: Any
+    metric: Metric
+    n_clusters: int = 1
+    algorithm: str = "auto"
+    nan_policy: str = "raise"
+    trim: float = 0.0
+    size_min: int | None = None
+    size_max: int | None = None
+    memory_limit: int | None = None
+
+    def refuse(self, place: str, *options: str) -> None:
+        """Raise if one of these options is not at its default. ``place`` says where the rows are."""
+        for name in options:
+            if getattr(self, name) != self._field_defaults[name]:
+                raise ValueError(f"{name}={getattr(self, name)!r} is not supported for {place}")

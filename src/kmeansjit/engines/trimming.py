@@ -1,0 +1,29 @@
+"""Finds the costliest share of the weight."""
+
+import numpy as np
+
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.engines.layout import Layout
+
+
+def costliest_share(layout: Layout, costs: Floats, share: float) -> tuple[Indices, float]:
+    """The rows that fit in ``share`` of the weight, taken by falling cost, and the highest cost of the others.
+
+    Among equal costs, later rows of the input go first.
+    """
+    n, weights = len(costs), layout.table.weights
+    budget = share * (weights.sum() if len(weights) else n) * (1 + 1e-12)
+    count = min(int(share * n * (1 + 1e-12)) + 1, n)
+    while True:
+        floor = np.partition(costs, n - count)[n - count]
+        rows = np.flatnonzero(costs >= floor)
+        own = weights[rows] if len(weights) else np.ones(len(rows))
+        if count == n or own.sum() > budget:
+            break
+        count = min(2 * count, n)
+    sure = costs[rows] > floor
+    sure &= own[sure].sum() <= budget
+    out, rest, own, budget = rows[sure], rows[~sure], own[~sure], budget - own[sure].sum()
+    order = np.lexsort((rest if layout.sources is None else layout.sources[rest], costs[rest]))[::-1]
+    more = min(int(np.searchsorted(np.cumsum(own[order]), budget, "right")), len(rest) - 1)
+    return np.concatenate([out, rest[order[:more]]]), float(costs[rest[order[more]]])

@@ -1,0 +1,144 @@
+"""Compiles the plain Python functions that plugin authors write, and says briefly why one cannot be compiled."""
+
+import linecache
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+from numba import carray, from_dtype, njit, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.types.function_type import CompileResultWAP
+
+from kmeansjit.kernels.cache import DigestCache
+from kmeansjit.kernels.digest import digest, names_in
+from kmeansjit.kernels.intrinsics.lanewise import lanewise, widened
+from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
+from kmeansjit.kernels.intrinsics.target import LANES
+from kmeansjit.kernels.jit import Op, inline_flags
+
+_PLACE = re.compile(r"During: .* at (.+) \((\d+)\)|File \"(.+)\", line (\d+)")
+_compiled: dict[Any, Any] = {}
+
+
+def _source(function: Any) -> FunctionType:
+    function = getattr(function, "py_func", function)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"{function!r} is not a Python function; wrap it in a def or a lambda")
+    return function
+
+
+@contextmanager
+def explained(function: Any) -> Iterator[None]:
+    """Numba's account of a failure runs to pages. This keeps its reason, and the author's line."""
+    try:
+        yield
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        code, text = _source(function).__code__, re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        lines = [line.strip(" >") for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
+        reason = f"there is no compiled form of {lines[1]}" if lines[0].startswith("No implementation") else lines[0]
+        places = [(match[1] or match[3], int(match[2] or match[4])) for match in _PLACE.finditer(text)]
+        own = code.co_filename.replace("\\", "/").rpartition("/")[2]
+        number = next((number for file, number in places if file.endswith(own)), code.co_firstlineno)
+        place = f'File "{code.co_filename}", line {number}\n    {linecache.getline(code.co_filename, number).strip()}'
+        raise TypeError(f"Numba cannot compile {code.co_name!r}: {reason[:200]}\n  {place}".rstrip()) from None
+
+
+def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any]) -> FunctionType:
+    """A copy of a function, in which the plain Python functions that it names are jitted.
+
+    Symbols from different processes meet in one JIT, so ``tag`` marks every name with what the code is.
+    """
+
+    def compiled(value: Any) -> Any:
+        if not isinstance(value, FunctionType) or (value.__module__ or "").partition(".")[0] in {"numpy", "numba"}:
+            return value
+        if value not in done:
+            done[value] = value  # recursion is left for Numba to refuse
+            done[value] = njit(forceinline=True, error_model="numpy")(_with_compiled_callees(value, tag, done))
+        return done[value]
+
+    named = set(names_in(function.__code__))
+    names = {name: compiled(value) if name in named else value for name, value in function.__globals__.items()}
+    cells = tuple(CellType(compiled(cell.cell_contents)) for cell in function.__closure__ or ())
+    copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
+    copy.__qualname__ = f"{function.__name__}_{tag}"
+    return copy
+
+
+def _once(kind: Any, function: Any, build: Callable[[FunctionType, str | None], Any]) -> Any:
+    """Equal functions share what is built of them. One with no digest may have changed, so it is built anew."""
+    key = digest(source := _source(function))
+    if key is None:
+        return build(_with_compiled_callees(source, str(id(source)), {}), None)
+    if (kind, key) not in _compiled:
+        _compiled[kind, key] = build(_with_compiled_callees(source, key[:16], {}), key)
+    return _compiled[kind, key]
+
+
+def _scalar(function: FunctionType, args: tuple[Any, ...]) -> Any:
+    defaults = function.__defaults__ or ()
+    if not 0 <= (missing := function.__code__.co_argcount - len(args)) <= len(defaults):
+        advice = "; does the Metric lack params?" * (missing > 0)
+        raise TypeError(f"{function.__name__!r} is called with {len(args)} arguments, which it does not take{advice}")
+    with explained(function):
+        omitted = map(types.Omitted, defaults[len(defaults) - missing :])
+        compiled = compile_for_inlining(function, (*args, *omitted), inline_flags())
+    if not isinstance(returned := compiled.signature.return_type, types.Float | types.Integer | types.Boolean):
+        raise TypeError(f"{function.__name__!r} must always return a real number, but returns {returned}")
+    return compiled
+
+
+def formula(function: Callable[..., Any]) -> Op:
+    """A function of floats, as an op on scalars and vectors."""
+    return _once("formula", function, lambda own, key: lanewise(lambda *args: _scalar(own, args), key))
+
+
+def _cached(function: Any, key: str | None, **options: Any) -> Any:
+    dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+    if key is not None:
+        dispatcher._cache = DigestCache(f"{key}{options}", allocates=True)
+    return dispatcher
+
+
+def routine(function: Callable[..., Any], checked: bool = True) -> Any:
+    """A function of arrays, to call from Python. If ``checked``, an index out of range raises."""
+    return _once(("routine", checked), function, lambda own, key: _cached(own, key, boundscheck=checked))
+
+
+def _row_entry(function: FunctionType, key: str | None, dtype: np.dtype[Any], takes_params: bool) -> tuple[int, Any]:
+    distance, kind = njit(error_model="numpy", boundscheck=True)(function), dtype.type
+
+    def entry(x: Any, stride: int, c: Any, d: int, params: Any, n_params: int) -> Any:
+        row = carray(x, d) if stride == 1 else carray(x, (d - 1) * stride + 1)[::stride].copy()
+        try:
+            if takes_params:
+                return kind(distance(row, carray(c, d), carray(params, n_params)))
+            return kind(distance(row, carray(c, d)))
+        except Exception:
+            return kind(np.nan)
+
+    entry.__qualname__ = f"entry_{function.__qualname__}_{takes_params}"
+    dispatcher = _cached(entry, key and f"{key}{takes_params}")
+    signature = (types.CPointer(from_dtype(dtype)), types.intp) * 3
+    with explained(function):
+        dispatcher.compile(signature)
+    return int(CompileResultWAP(dispatcher.overloads[signature]).__wrapper_address__()), dispatcher
+
+
+def row_function(function: Callable[..., Any], dtype: np.dtype[Any], takes_params: bool) -> tuple[int, Any]:
+    """The address that ``call_row_function`` takes, and what must be kept alive while it is in use."""
+    return _once((dtype, takes_params), function, lambda own, key: _row_entry(own, key, dtype, takes_params))
+
+
+def term_flaws(function: Callable[..., Any], n_args: int) -> tuple[bool, bool]:
+    """On float32 data: whether a term is computed one lane at a time, and whether it computes in float64."""
+    own = _with_compiled_callees(_source(function), "inspected", {})
+    with global_compiler_lock:
+        library, name = widened(_scalar(own, (types.float32,) * n_args), types.float32, LANES, n_args)
+        code = str(library.get_function(name))
+    library_call = re.search(r"call [^@]*@(llvm\.(log|exp|pow\.|a?sin|a?cos|a?tan)|(?!llvm))", code)
+    return bool(library_call) or code.count("insertelement") >= LANES // 2, "double" in code

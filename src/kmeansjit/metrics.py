@@ -1,0 +1,23 @@
+"""Built-in metrics that take parameters, and registered ones as objects."""
+
+import math
+
+from numpy.typing import ArrayLike
+
+from kmeansjit.builtin.maps import whitening
+from kmeansjit.contracts import Metric
+from kmeansjit.registry import named_metric as named
+
+__all__ = ["mahalanobis", "minkowski", "named"]
+
+
+def minkowski(p: float) -> Metric:
+    """A row's cost is the sum of ``|x - c| ** p``."""
+    if not 1 <= p < math.inf:
+        raise ValueError(f"minkowski needs a finite p of at least 1, not {p}")
+    return named("minkowski").with_params(float(p))
+
+
+def mahalanobis(covariance: ArrayLike) -> Metric:
+    """With a known covariance. The name ``"mahalanobis"`` estimates it from the data."""
+    return named("mahalanobis").with_params(whitening(0.0, covariance))

@@ -1,0 +1,169 @@
+"""Pictures of a clustering. Each function draws on ``ax``, or on new axes, and takes a result or a fitted estimator."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.analysis import Choice, silhouette_samples
+from kmeansjit.backends.inputs import as_matrix, is_sparse
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.describing import names_of
+from kmeansjit.result import Result
+
+try:
+    from matplotlib import colormaps, pyplot
+    from matplotlib.animation import FuncAnimation
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError('kmeansjit.plot needs matplotlib: pip install "kmeansjit[plot]"') from error
+
+__all__ = ["animation", "choice", "clusters", "convergence", "silhouettes"]
+
+MOST_POINTS = 5000
+_MOST_VALUES = 1 << 24
+_MOST_NUMBERED = 30
+
+
+def _result(model: Any) -> Result:
+    return model if isinstance(model, Result) else model.result_
+
+
+def _axes(ax: Any) -> Any:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _colors(labels: Indices, k: int) -> Any:
+    """Rows labeled -1 are light gray, which no cluster is."""
+    palette = [color for color in colormaps["tab10"](np.arange(10)) if np.ptp(color[:3])]
+    palette = palette if k <= len(palette) else colormaps["turbo"](0.05 + 0.9 * (np.arange(k) * 0.381966 % 1))
+    return np.vstack([np.array(palette)[:k], [0.75, 0.75, 0.75, 1]])[labels]
+
+
+def _sample(result: Result, X: Any, most: int) -> tuple[Floats, Indices]:
+    """Dense rows without NaN, and their labels: the fit's own if ``X`` has as many rows, and otherwise predicted."""
+    matrix = as_matrix(X)
+    n, d = matrix.shape
+    rows = np.sort(np.random.default_rng(0).choice(n, min(n, most, _MOST_VALUES // d + 2), replace=False))
+    points = (matrix[rows].toarray() if is_sparse(matrix) else matrix[rows]).astype(float)
+    labels = np.asarray(result.labels[rows]) if len(result.labels) == n else result.predict(matrix[rows])
+    return points[whole := ~np.isnan(points).any(axis=1)], labels[whole]
+
+
+class _View:
+    """Two features as they are; more on the principal components of the rows, in the metric's space."""
+
+    def __init__(self, result: Result, points: Floats) -> None:
+        self._metric, d, names = result.metric, points.shape[1], names_of(result)
+        self._basis: Floats | None = None
+        self._columns = [1, 0] if self._metric.name == "haversine" else list(range(min(d, 2)))
+        self.titles = [names[f] for f in self._columns] + ["cluster"] * (d == 1)
+        if d > 2:
+            gaps = self._mapped(points, rows=True)
+            self._origin = gaps.mean(axis=0)
+            gaps -= self._origin
+            basis = np.random.default_rng(0).normal(size=(gaps.shape[1], min(8, gaps.shape[1])))
+            for _ in range(8):  # subspace iteration, because text has too many features to decompose
+                basis = np.linalg.qr(gaps.T @ (gaps @ basis))[0]
+            variances, turn = np.linalg.eigh((gaps @ basis).T @ (gaps @ basis))
+            self._basis, shares = basis @ turn[:, :-3:-1], variances[::-1] / max((gaps**2).sum(), 1e-300)
+            self.titles = [f"principal component {c + 1} ({shares[c]:.0%} of variance)" for c in range(2)]
+
+    def _mapped(self, points: Floats, rows: bool) -> Floats:
+        points = np.array(self._metric.encoded(points) if rows else self._metric.restored(points), float)
+        lengths = np.linalg.norm(points, axis=1, keepdims=True) if self._metric.unit_rows else np.ones((1, 1))
+        return points / np.where(lengths > 0, lengths, 1)
+
+    def __call__(self, points: Any, labels: Indices, rows: bool = False) -> Floats:
+        if self._basis is not None:
+            return (self._mapped(points, rows) - self._origin) @ self._basis
+        return np.column_stack([points[:, self._columns], labels])[:, :2]
+
+
+def _draw(result: Result, X: Any, ax: Any, most: int) -> tuple[Floats, _View, Any, Any]:
+    points, labels = _sample(result, X, most)
+    view, k = _View(result, points), len(result.centers)
+    size = float(np.clip(8000 / len(points), 3, 24))
+    dots = ax.scatter(*view(points, labels, rows=True).T, c=_colors(labels, k), s=size, linewidths=0, alpha=0.8)
+    size = 170 if k <= _MOST_NUMBERED else 16
+    marks = ax.scatter(*view(result.centers, np.arange(k)).T, c="white", edgecolors="black", s=size, zorder=3)
+    ax.set_xlabel(view.titles[0], parse_math=False, usetex=False)
+    ax.set_ylabel(view.titles[1], parse_math=False, usetex=False)
+    return points, view, dots, marks
+
+
+def clusters(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
+    """Rows by cluster, with the centers numbered. Returns the axes."""
+    result, ax = _result(model), _axes(ax)
+    marks = _draw(result, X, ax, most_points)[3]
+    for j, place in enumerate(marks.get_offsets() if len(result.centers) <= _MOST_NUMBERED else []):
+        ax.annotate(str(j), place, ha="center", va="center_baseline", fontsize=8, zorder=4)
+    return ax
+
+
+def animation(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
+    """The centers moving, iteration by iteration, as a ``FuncAnimation``. Fit with ``keep_centers=True``."""
+    result = _result(model)
+    if not result.history or result.history[0].centers is None:
+        raise ValueError("an animation needs each iteration's centers; fit with keep_centers=True and refine=None")
+    frames, ax = [np.asarray(line.centers) for line in result.history], _axes(ax)
+    points, view, dots, marks = _draw(result, X, ax, most_points)
+    everyone = np.arange(k := len(result.centers))
+    paths = np.array([view(centers, everyone) for centers in frames])
+    trails = [ax.plot(*paths[:, j].T, color="black", linewidth=1)[0] for j in everyone]
+    marks.set_sizes([40])
+
+    def show(frame: int) -> None:
+        labels = Result.from_centers(frames[frame], result.metric).predict(points)
+        dots.set_offsets(view(points, labels, rows=True))
+        dots.set_facecolor(_colors(labels, k))
+        marks.set_offsets(paths[frame])
+        for j, trail in enumerate(trails):
+            trail.set_data(*paths[: frame + 1, j].T)
+        ax.set_title(f"iteration {frame + 1}, inertia {result.history[frame].inertia:.5g}")
+
+    return FuncAnimation(ax.figure, show, len(frames), interval=400)
+
+
+def convergence(model: Any, ax: Any = None) -> Any:
+    """The inertia at each iteration of the last run. Returns the axes."""
+    inertias, ax = [line.inertia for line in _result(model).history], _axes(ax)
+    ax.plot(np.arange(1, len(inertias) + 1), inertias, marker="o", markersize=3)
+    ax.set(xlabel="iteration", ylabel="inertia")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def choice(found: Choice, ax: Any = None) -> Any:
+    """The curves of ``choose_k``, each scaled from its least to its greatest value. Returns the axes."""
+    ax, curves = _axes(ax), {
+        "inertia (log)": np.log(np.where(found.inertia > 0, found.inertia, np.nan)),
+        "elbow (high is good)": found.elbow,
+        "silhouette (high is good)": found.silhouette,
+        "Calinski-Harabasz (high is good)": found.calinski_harabasz,
+        "Davies-Bouldin (low is good)": found.davies_bouldin,
+    }  # fmt: skip
+    for name, values in curves.items():
+        if len(known := values[np.isfinite(values)]):
+            ax.plot(found.ks, (values - known.min()) / (np.ptp(known) or 1), marker="o", markersize=3, label=name)
+    ax.axvline(found.k, color="black", linestyle=":", label=f"recommended: {found.k}")
+    ax.set(xlabel="clusters", ylabel="score, from its least to its greatest")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return ax
+
+
+def silhouettes(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
+    """Each cluster's silhouettes, sorted, and their mean. Returns the axes."""
+    result, ax = _result(model), _axes(ax)
+    points, labels = _sample(result, X, most_points)
+    points, labels = points[labels >= 0], labels[labels >= 0]
+    values, top, ticks = silhouette_samples(points, labels, metric=result.metric), 0.0, {}
+    for j in np.unique(labels):
+        own, color = np.sort(values[labels == j])[::-1], _colors(j, len(result.centers))
+        ax.stairs(own, top + np.arange(len(own) + 1), orientation="horizontal", fill=True, color=color)
+        ticks[top + len(own) / 2], top = str(j), top + len(own) + len(values) / 100
+    ax.axvline(values.mean(), color="black", linestyle=":", label=f"mean: {values.mean():.2f}")
+    ax.set_yticks(*((list(ticks), list(ticks.values())) if len(ticks) <= _MOST_NUMBERED else ([],)))
+    ax.set(xlabel="silhouette", ylabel="cluster", ylim=(top, 0))
+    ax.legend(loc="lower right")
+    return ax

@@ -1,0 +1,119 @@
+"""Trimming, missing values and size limits."""
+
+import naive
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import blobs, column, problems
+from scipy.optimize import linear_sum_assignment
+
+from kmeansjit import KMeans, kmeans
+
+pytestmark = pytest.mark.filterwarnings("ignore:X has only")
+
+
+@pytest.mark.parametrize(
+    ("metric", "costs", "center"),
+    [("euclidean", naive.squared, naive.mean), ("manhattan", naive.manhattan, naive.median)],
+)
+@pytest.mark.parametrize(("n", "weighted"), [(400, True), (20_000, False)])
+def test_the_costliest_share_is_trimmed_and_moves_no_center(metric, costs, center, n, weighted):
+    X, weights = blobs(n, 3, 5, spread=2), 1 + weighted * (np.arange(n) % 5)
+    result = kmeans(X, 7, metric=metric, trim=0.1, tol=0, sample_weight=weights, random_state=0, keep_costs=True)
+    least, out = costs(X, result.centers).min(axis=1), result.labels < 0
+    worst_first = np.argsort(-least)
+    assert_array_equal(np.flatnonzero(out), np.sort(worst_first[weights[worst_first].cumsum() <= 0.1 * weights.sum()]))
+    assert_allclose(result.centers, [center(X[result.labels == j], weights[result.labels == j]) for j in range(7)])
+    assert result.inertia == pytest.approx(least[~out] @ weights[~out])
+    assert result.sizes.sum() == n - out.sum()
+    assert_allclose(result.costs, least)
+    assert_array_equal(result.predict(X), result.labels)
+
+
+@pytest.mark.parametrize("n", [600, 60_000])
+@pytest.mark.parametrize("init", ["auto", "k-means++"])
+def test_outliers_get_no_center(n, init):
+    rng, true = np.random.default_rng(0), 20.0 * np.indices((3, 2)).reshape(2, -1).T
+    X = true[np.arange(n) % 6] + rng.normal(size=(n, 2))
+    X[: n // 25] = rng.uniform(-3000, 3000, (n // 25, 2))
+    for seed in range(5):
+        centers = kmeans(X, 6, trim=0.05, init=init, random_state=seed).centers
+        assert naive.squared(true, centers).min(axis=1).max() < 0.5
+
+
+def test_equal_rows_are_trimmed_only_as_far_as_the_share():
+    assert kmeans(column(*[0] * 7, 9, 9, 9), 1, trim=0.2).labels.tolist() == [0] * 8 + [-1] * 2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "standardized", "cosine", "hamming"])
+def test_rows_with_gaps_are_omitted(metric):
+    X = np.round(blobs(300, 4, 5))
+    X[::7, 1] = np.nan
+    whole = ~np.isnan(X).any(axis=1)
+    model = KMeans(5, metric=metric, nan_policy="omit", random_state=0).fit(X)
+    expected = kmeans(X[whole], 5, metric=metric, random_state=0)
+    assert_allclose(model.cluster_centers_, expected.centers)
+    assert_array_equal(model.sizes_, expected.sizes)
+    assert_array_equal(model.labels_ >= 0, whole)
+    assert_array_equal(model.predict(X), model.labels_)
+    assert_array_equal(np.isfinite(model.transform(X)).all(axis=1), whole)
+    assert model.score(X) == pytest.approx(-expected.inertia)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"), [([[np.nan], [np.inf]], r"infinity.*row 1"), ([[np.nan]], "no row of X is left")]
+)
+def test_omitting_hides_nothing_else(X, message):
+    with pytest.raises(ValueError, match=message):
+        kmeans(X, 1, nan_policy="omit")
+
+
+def cheapest_within(costs, least, most):
+    """Each cluster has ``most`` seats, and fillers take those above ``least`` that rows leave."""
+    n, k = costs.shape
+    fillers = np.tile(np.where(np.arange(most) < least, np.inf, 0), (k * most - n, k))
+    seats = np.vstack([np.repeat(costs, most, axis=1), fillers])
+    return seats[linear_sum_assignment(seats)].sum()
+
+
+@given(
+    problem=problems(np.float64, kinds=("noise", "blobs", "ties", "far from the origin"), most_rows=150),
+    slack=st.tuples(st.integers(0, 4), st.integers(0, 4)),
+    metric=st.sampled_from(["euclidean", "manhattan"]),
+)
+def test_sized_labels_are_the_cheapest_within_the_limits(problem, slack, metric):
+    X, start = problem.X, problem.start[: 1 + problem.k % 13]
+    weights = np.ones(len(X)) if problem.weights is None else problem.weights + 0.5
+    least, most = max(len(X) // len(start) - slack[0], 0), -(-len(X) // len(start)) + slack[1]
+    options = {"size_min": least, "size_max": most, "sample_weight": weights, "metric": metric, "max_iter": 3}
+    result = kmeans(X, len(start), init=start, **options)
+    costs = (naive.squared if metric == "euclidean" else naive.manhattan)(X, result.centers) * weights[:, None]
+    assert least <= result.sizes.min() <= result.sizes.max() <= most
+    assert_array_equal(result.sizes, np.bincount(result.labels, minlength=len(start)))
+    assert result.inertia == pytest.approx(costs[np.arange(len(X)), result.labels].sum())
+    assert result.inertia == pytest.approx(cheapest_within(costs, least, most))
+
+
+@pytest.mark.parametrize("options", [{}, {"effort": "draft"}, {"refine": None, "tol": 0}, {"init": "k-means||"}])
+def test_a_whole_fit_keeps_its_size_limits(options):
+    X = np.round(blobs(6000, 2, 3, spread=1))
+    result = kmeans(X, 8, size_min=700, size_max=760, random_state=0, **options)
+    assert result.converged
+    assert 700 <= result.sizes.min() <= result.sizes.max() <= 760
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size_min": 4}, "10 rows cannot make 3 clusters"),
+        ({"size_max": 3}, "10 rows cannot make 3 clusters"),
+        ({"size_min": 2, "trim": 0.1}, "not supported for size limits"),
+        ({"trim": 1}, "below 1"),
+        ({"nan_policy": "skip"}, "known ones are raise, omit"),
+    ],
+)
+def test_impossible_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        kmeans(blobs(10, 2, 2), 3, **options)

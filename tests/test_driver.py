@@ -15,9 +15,14 @@ X = blobs(900, 3, 12, spread=2)
 
 
 def first_centers(data, k, init, **options):
-    return (
-        kmeans(data, k, init=init, refine=None, n_init=1, max_iter=1, keep_centers=True, **options).history[0].centers
-    )
+    seen = []
+
+    def note(progress):
+        seen.append(progress.previous)
+        return True
+
+    kmeans(data, k, init=init, refine=None, n_init=1, stop=note, **options)
+    return seen[0]
 
 
 def test_importing_loads_neither_scikit_learn_nor_a_kernel():
@@ -41,7 +46,7 @@ def test_these_seeders_pick_distinct_rows(init):
 
 
 def test_uniform_seeds_lie_in_the_bounding_box():
-    centers = first_centers(X, 50, "uniform", random_state=0)
+    centers = kmeans(X, 50, init="uniform", refine=None, keep_centers=True, random_state=0).history[0].centers
     assert ((X.min(axis=0) <= centers) & (centers <= X.max(axis=0))).all()
     assert (naive.squared(centers, X).min(axis=1) > 0).all()
 
@@ -112,3 +117,8 @@ def test_numpys_global_seed_governs_an_unseeded_fit():
         return first_centers(X, 5, "random")
 
     assert_array_equal(seeded(), seeded())
+
+
+def test_history_numbers_clusters_as_the_result_does():
+    result = kmeans(X, 12, refine=None, tol=0, keep_centers=True, random_state=0)
+    assert_allclose(result.history[-1].centers, result.centers)

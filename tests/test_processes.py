@@ -110,7 +110,8 @@ def test_another_version_and_an_install_with_nowhere_to_write(tmp_path):
     package = shutil.copytree(
         Path(kmeansjit.__file__).parent, tmp_path / "kmeansjit", ignore=shutil.ignore_patterns("__pycache__")
     )
-    code = f"assert kmeansjit.__file__.startswith({str(package)!r}); print(kmeansjit.Result.from_centers(X[:3]).predict(X[:3]))"
+    code = f"assert kmeansjit.__file__.startswith({str(package)!r})\n"
+    code += "print(kmeansjit.Result.from_centers(X[:3]).predict(X[:3]))"
     assert run(code, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache") == "[0 1 2]\n"
     source = package / "kernels" / "reference.py"
     source.write_text(source.read_text().replace("label, least = j, value", "label, least = 2 - j, value"))

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.contracts import CenterRule, Floats, Progress, Refiner, Rows, Seeder, Solution, Step, StoppingRule
+from kmeansjit.contracts import (
+    CenterRule,
+    Floats,
+    Indices,
+    Progress,
+    Refiner,
+    Rows,
+    Seeder,
+    Solution,
+    Step,
+    StoppingRule,
+)
 
 _SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
@@ -142,11 +153,12 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
 
 class Outcome(NamedTuple):
     """``shown`` are the centers that users get: decoded and rounded. ``centers`` are those in the metric's space,
-    and ``step`` their assignment."""
+    and ``step`` their assignment. Center ``j`` was the run's ``order[j]``."""
 
     shown: NDArray[np.floating[Any]]
     centers: Floats
     step: Step
+    order: Indices | slice = slice(None)
 
 
 def publish(rows: Rows, centers: Floats) -> Outcome:
@@ -158,17 +170,17 @@ def publish(rows: Rows, centers: Floats) -> Outcome:
 def settle(rows: Rows, centers: Floats, keep_order: bool) -> Outcome:
     """The centers that a fit returns: rounded, with no cluster empty, and heaviest first."""
     rows.expect(1)
-    shown, centers, step = publish(rows, centers)
+    (shown, centers, step, _), places = publish(rows, centers), np.arange(len(centers))
     for _ in range(_SETTLING_ROUNDS):
         while (refilled := refill_empty(rows, centers, step)) is not centers:
-            earlier, (shown, centers, step) = step, publish(rows, refilled)
+            earlier, (shown, centers, step, _) = step, publish(rows, refilled)
             if step.inertia >= earlier.inertia and np.count_nonzero(step.weights) <= np.count_nonzero(earlier.weights):
                 break
         if keep_order or (order := _by_falling_weight(shown, step.weights)) is None:
             break
         rows.renumber(order)
-        shown, step = shown[order], rows.assign(centers := centers[order])
-    return Outcome(shown, centers, step)
+        shown, places, step = shown[order], places[order], rows.assign(centers := centers[order])
+    return Outcome(shown, centers, step, places)
 
 
 def _by_falling_weight(centers: NDArray[Any], weights: Floats) -> np.ndarray | None:

@@ -34,7 +34,7 @@ def _axes(ax: Any) -> Any:
 
 def _colors(labels: Indices, k: int) -> Any:
     """Rows labeled -1 are light gray, which no cluster is."""
-    palette = [color for color in colormaps["tab10"](np.arange(10)) if np.ptp(color[:3])]
+    palette: Any = [color for color in colormaps["tab10"](np.arange(10)) if np.ptp(color[:3])]
     palette = palette if k <= len(palette) else colormaps["turbo"](0.05 + 0.9 * (np.arange(k) * 0.381966 % 1))
     return np.vstack([np.array(palette)[:k], [0.75, 0.75, 0.75, 1]])[labels]
 

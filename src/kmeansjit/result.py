@@ -143,7 +143,7 @@ def _on_block(labeler: Labeler, method: str, centers: Any, block: Any, first_row
 def result_of(X: Any, rows: Rows, run: Run, outcome: Outcome, given: options.Options) -> Result:
     history, metric = run.history, rows.metric
     if given.keep_centers:
-        history = [line._replace(centers=metric.decoded(np.asarray(line.centers))) for line in history]
+        history = [line._replace(centers=metric.decoded(np.asarray(line.centers)[outcome.order])) for line in history]
     return Result(
         centers=outcome.shown,
         metric=metric,

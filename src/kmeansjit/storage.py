@@ -24,7 +24,7 @@ def write(model: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     if metric.name not in catalog("metric"):
         raise ValueError("a saved model names its metric, so register this one as a plugin; or pickle the model")
     header = {"format": FORMAT, "metric": metric.name} | {name: model[name] for name in _VALUES}
-    arrays = {name: model[name] for name in _ARRAYS} | {"header": np.array(json.dumps(header))}
+    arrays: dict[str, Any] = {name: model[name] for name in _ARRAYS} | {"header": np.array(json.dumps(header))}
     arrays |= {} if metric.params is None else {"params": np.asarray(metric.params, float)}
     arrays |= {} if model["tree"] is None else {f"tree_{name}": part for name, part in model["tree"]._asdict().items()}
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -78,7 +78,7 @@ class AssignedBlock:
     def _prepare(self, k: int) -> None:
         if k != len(self.centers):
             self.engine, self._age, self._moments = self._new_engine(k), 0, None
-            self._earlier = self.engine.labels[:0]
+            self._earlier: Indices = self.engine.labels[:0]
         elif self._age in _REVIEWS and (old := self.engine).has_rivals:
             kind = self.chooser.judge(old, self._age)
             if kind is not type(old):

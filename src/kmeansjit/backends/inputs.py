@@ -161,7 +161,7 @@ def unfit_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
 
 def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0) -> Indices:
     """Refuse unfit values, except that with ``omit`` the rows with NaN are returned. ``X`` supplies column names."""
-    omitted = [np.empty(0, np.intp)]
+    omitted: list[Indices] = [np.empty(0, np.intp)]
     for rows, features, values in unfit_values(table):
         if len(refused := np.flatnonzero(~(np.isnan(values) & omit))):
             value, where = (

@@ -15,7 +15,7 @@ from kmeansjit.kernels.table import Dense, Table
 NO_DIRECTION = "it is all zeros, or for correlation all one value"
 _BLOCK_VALUES = 1 << 17
 """A metric's own maps see this many at a time, so that their temporaries stay in cache."""
-_NO_ROWS = np.empty(0, np.intp)
+_NO_ROWS: Indices = np.empty(0, np.intp)
 
 
 class Reading(NamedTuple):

@@ -71,7 +71,7 @@ def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> So
     points, places = np.unique(rows.take(everyone)[:, 0], return_inverse=True)
     if len(points) <= k:
         return solution._replace(centers=np.resize(points, k)[:, None], inertia=0.0)
-    weights = np.bincount(places, rows.weigh(everyone))
+    weights = np.bincount(places, rows.weigh(everyone)).astype(float, copy=False)
     line, price = _line(points, weights, solution.inertia), 2 * solution.inertia / k  # the cost falls about as 1 / k^2
     few = _partition(points, weights, line.bounds - np.arange(len(line.bounds)))
     many, found_few, found_many = _Partition(np.arange(len(points) + 1), points, 0.0), False, False

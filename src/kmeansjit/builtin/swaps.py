@@ -47,7 +47,7 @@ def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
 
 def _proposals(survey: Survey, n_rows: int, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
     """Centers to remove and clusters to split: ``count`` removals alone, as many additions alone, then pairs."""
-    k, filled = len(survey.costs), np.count_nonzero(survey.costs > 0)
+    k, filled = len(survey.costs), int(np.count_nonzero(survey.costs > 0))
     jitter = rng.uniform(0.6, 1.4, (2, k))
     idle, costly = (survey.utilities * jitter[0]).argsort(), (-survey.costs * jitter[1]).argsort()[:filled]
     top, repeats = min(k, 3), min(1 + _PLENTY_OF_ROWS // (4 * n_rows), 8)

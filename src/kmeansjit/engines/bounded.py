@@ -52,9 +52,12 @@ class BoundedEngine(Engine):
         )
         workers, listed = self._n_workers, width + _PADDING
         self._scratch = Scratch(
-            *per_worker(2 * workers, (listed,), np.int32).reshape(2, workers, -1),
+            per_worker(workers, (listed,), np.int32),
+            per_worker(workers, (listed,), np.int32),
             aligned((workers, listed * LANES), np.float32, zeroed=True),
-            *per_worker(3 * workers, (listed,), np.float32).reshape(3, workers, -1),
+            per_worker(workers, (listed,), np.float32),
+            per_worker(workers, (listed,), np.float32),
+            per_worker(workers, (listed,), np.float32),
             self._set.raw_scores(workers),
             per_worker(workers, (LANES,), float),
             per_worker(workers, (LANES,), np.int32),

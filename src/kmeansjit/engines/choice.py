@@ -95,6 +95,7 @@ class Chooser:
         prices: dict[type[Engine], _Price] = {DirectEngine: _Price(d, pricing.direct(d, k, measure.heft))}
         if n * prices[DirectEngine].each < SMALL_CYCLES or d > MOST_CODED_FEATURES:
             return prices
+        kind: type[Engine]
         calls, coded = SMALL_CYCLES / n, measure.euclidean
         sorting = 0 if "order" in vars(vars(self).get("folded", self.plain)) else 20 * calls + pricing.sorting(d)
         dense = _Price(

@@ -14,7 +14,7 @@ from kmeansjit.kernels.codes import FACTS, FAR_CENTER, FAR_ROW, UNIT, Codes
 from kmeansjit.kernels.intrinsics.dots import CENTER_CODE_LIMIT, CENTER_CODE_OFFSET, ROW_CODE_LIMIT
 from kmeansjit.kernels.scorers import BYTES, SHORTS, SPARSE, Panels, Scorer, fill_panels
 from kmeansjit.kernels.simd import LANES, STRIP
-from kmeansjit.kernels.table import CHUNK, Dense, Sparse
+from kmeansjit.kernels.table import CHUNK, Sparse, Table
 
 MOST_CODED_FEATURES = 65_536
 """Past this, sums of byte products could overflow an int32, and the error bounds of float32 sums are weak."""
@@ -75,7 +75,7 @@ class PanelSet:
         self._codes = center_codes(scorer, self._n_workers * LANES + 4, d, self.dtype)
         self._spare = unframed(d), row_scratch(self._n_workers, d), size
 
-    def fill(self, points: Dense, members: Indices | None = None) -> None:
+    def fill(self, points: Table, members: Indices | None = None) -> None:
         if members is not None:
             self.panels.members[len(members) :] = -1
             self.panels.members[: len(members)] = members

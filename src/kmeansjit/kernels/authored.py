@@ -4,7 +4,7 @@ import linecache
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.core.types.function_type import CompileResultWAP
 
 from kmeansjit.kernels.cache import DigestCache
-from kmeansjit.kernels.digest import digest, names_in
+from kmeansjit.kernels.digest import VERSIONED, digest, names_in
 from kmeansjit.kernels.intrinsics.lanewise import lanewise, widened
 from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
 from kmeansjit.kernels.intrinsics.target import LANES
@@ -53,7 +53,10 @@ def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any
     Symbols from different processes meet in one JIT, so ``tag`` marks every name with what the code is.
     """
 
-    def compiled(value: Any) -> Any:
+    def compiled(value: Any, modules: tuple[ModuleType, ...] = ()) -> Any:
+        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in VERSIONED and value not in modules:
+            own = {name: compiled(vars(value)[name], (*modules, value)) for name in named if name in vars(value)}
+            vars(value := ModuleType(value.__name__)).update(own)
         if not isinstance(value, FunctionType) or (value.__module__ or "").partition(".")[0] in {"numpy", "numba"}:
             return value
         if value not in done:
@@ -63,6 +66,7 @@ def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any
 
     named = set(names_in(function.__code__))
     names = {name: compiled(value) if name in named else value for name, value in function.__globals__.items()}
+    names["__name__"] = __name__  # loading cached code imports its module, and the author's may be gone
     cells = tuple(CellType(compiled(cell.cell_contents)) for cell in function.__closure__ or ())
     copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
     copy.__qualname__ = f"{function.__name__}_{tag}"
@@ -86,7 +90,8 @@ def _scalar(function: FunctionType, args: tuple[Any, ...]) -> Any:
         raise TypeError(f"{function.__name__!r} is called with {len(args)} arguments, which it does not take{advice}")
     with explained(function):
         omitted = map(types.Omitted, defaults[len(defaults) - missing :])
-        compiled = compile_for_inlining(function, (*args, *omitted), inline_flags())
+        (flags := inline_flags()).no_rewrites = False  # ``raise`` needs them
+        compiled = compile_for_inlining(function, (*args, *omitted), flags)
     if not isinstance(returned := compiled.signature.return_type, types.Float | types.Integer | types.Boolean):
         raise TypeError(f"{function.__name__!r} must always return a real number, but returns {returned}")
     return compiled

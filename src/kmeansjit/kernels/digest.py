@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_VERSIONED = {"builtins", "math", "cmath", "operator", "_operator", "numpy", "numba"}
+VERSIONED = {"builtins", "math", "cmath", "operator", "_operator", "numpy", "numba"}
 """Packages whose behavior is pinned by a version number."""
 
 
@@ -41,7 +41,7 @@ def _describe(value: Any, names: list[str], seen: list[Any]) -> Any:
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, value.co_argcount, _describe(value.co_consts, names, seen)
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
-    if home.partition(".")[0] in _VERSIONED and isinstance(value, ModuleType | BuiltinFunctionType | np.ufunc | type):
+    if home.partition(".")[0] in VERSIONED and isinstance(value, ModuleType | BuiltinFunctionType | np.ufunc | type):
         return home, value.__name__
     visit = (value, names) if isinstance(value, ModuleType) else (value, None)
     for position, (earlier, earlier_names) in enumerate(seen):

@@ -59,7 +59,8 @@ def term_step(term: Op, fold: str, takes_params: bool) -> Op:
     evaluate = helper(with_params if takes_params else plain)
 
     def add(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
-        return total + evaluate(x, c, params, f)
+        # Params are never empty, so this multiplies by 1. That moves the sum off the adders, which terms keep busy.
+        return simd.fma(evaluate(x, c, params, f), min(len(params), 1), total)
 
     def keep_larger(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
         value = evaluate(x, c, params, f)

@@ -82,7 +82,7 @@ def _offer(arcs: Arcs, a: int, b: int, i: int, key: float) -> None:
     """List a row if it is below the bound. A full list drops its dearest, and lowers the bound to that."""
     if not key < arcs.bounds[a, b]:
         return
-    keys, rows, at = arcs.keys[a, b], arcs.rows[a, b], np.intp(arcs.counts[a, b])
+    keys, rows, at = arcs.keys[a, b], arcs.rows[a, b], arcs.counts[a, b]
     if at < len(keys):
         arcs.counts[a, b] += 1
         while at > 0 and keys[at - 1] < key:
@@ -175,7 +175,7 @@ def _shortest_path(arcs: Arcs, flow: Flow, source: int) -> int:
         distance = simd.least_lane(least)
         if distance == np.inf:
             return -1
-        node = np.intp(simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))) + 0
+        node = simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))
     for r in range(n_reached):
         flow.prices[flow.reached[r]] += distance - flow.reached_at[r]
     return node

@@ -102,14 +102,14 @@ def check_metric(metric: Any, X: Any = None) -> MetricReport:
     X = skewed_groups(d=2 if metric.name == "haversine" else 5) if X is None else np.asarray(X, float)
     distinct = X[np.sort(np.unique(X, axis=0, return_index=True)[1])]
     start = distinct[: min(16, 1 + len(distinct) // 8)]
+    _check_maps(metric := options.rows_of(X, None, Options(1, metric)).metric, X)
     result = kmeans(X, len(start), metric=metric, init=start, max_iter=1, keep_costs=True)
-    _check_maps(metric := result.metric, X)
     if not metric.is_euclidean:
         centers, rows = metric.restored(result.centers)[result.labels[:5]], metric.encoded(X[:5])
         expected = [_python_cost(metric, *pair) for pair in zip(rows, centers, strict=True)]
         require(np.isclose(result.costs[:5], expected, _SLACK), "the compiled cost must be what Python computes")
     for cluster in X[:60], X[result.labels == result.sizes.argmax()]:
-        _check_center(metric, cluster, 1.0 + np.arange(len(cluster)) % 4)
+        _check_center(metric, cluster, np.resize([1.0, 2, 3, 4], len(cluster)))
     if metric.to_distance is not None:
         _check_distance(metric, X, start)
     flaws = (metric.distance is not None, False)

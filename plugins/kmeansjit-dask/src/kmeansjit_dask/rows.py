@@ -123,5 +123,6 @@ def map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tup
     firsts = da.from_array(np.nan_to_num(np.cumsum([0, *X.chunks[0][:-1]])), chunks=1)
     return da.blockwise(
         _on_block, "ik"[: empty.ndim], X, "ij", firsts, "i", function=function, empty=empty, meta=empty,
-        new_axes=dict(zip("k", width, strict=False)), adjust_chunks={"i": X.chunks[0]}, concatenate=True, align_arrays=False,
+        new_axes=dict(zip("k", width, strict=False)), adjust_chunks={"i": X.chunks[0]}, concatenate=True,
+        align_arrays=False,
     )  # fmt: skip

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import binding
@@ -54,7 +54,7 @@ class _LinkOnly(JITCodeLibrary):
 
 
 class _OptimizedOnce(JITCodeLibrary):
-    """Numba optimizes three times over and widens loops. Kernels are vectorized and blocked by hand, and gain nothing."""
+    """Numba optimizes three times over and widens loops, which gains nothing for kernels vectorized by hand."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -115,7 +115,7 @@ class _PlainContext(CPUContext):
             offset = None
             for axis, (kind, value) in enumerate(zip(kinds, indices, strict=True)):
                 value = self.cast(builder, value, kind, types.intp)
-                check_range(builder, value, 1, lambda axis=axis: extent(builder, args[0], axis))
+                check_range(builder, value, 1, partial(extent, builder, args[0], axis))
                 offset = builder.add(builder.mul(offset, extent(builder, args[0], axis)), value) if axis else value
             pointer = builder.gep(data_of(builder, args[0]), [offset])
             if function is operator.getitem:

@@ -143,7 +143,7 @@ def test_the_check_finds_a_false_claim(metric, message):
 def test_the_check_reports_slow_code():
     plain, wide = (check_metric(Metric(term=term, center="median")) for term in (gap, lambda x, c: 0.3 * abs(x - c)))
     assert (plain.scalar, plain.float64, wide.scalar, wide.float64) == (False, False, False, True)
-    assert check_metric("kl").scalar
+    assert check_metric(Metric(term=lambda x, c: math.expm1(abs(x - c)), center="medoid")).scalar
 
 
 @pytest.mark.parametrize(

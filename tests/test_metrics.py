@@ -4,6 +4,8 @@ import naive
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
 from scipy.optimize import minimize
@@ -13,6 +15,7 @@ from sklearn.metrics.pairwise import haversine_distances
 
 from kmeansjit import Metric, kmeans, metrics
 from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.builtin.powers import power
 from kmeansjit.testing import check_metric
 
 X = blobs(501, 7, 9, spread=2)
@@ -151,3 +154,11 @@ def test_input_outside_a_domain_is_named(metric, data, message):
 def test_minkowski_needs_a_convex_cost():
     with pytest.raises(ValueError, match="at least 1"):
         metrics.minkowski(0.5)
+
+
+@given(x=st.floats(0, 1e140), p=st.floats(0.01, 20))
+def test_the_simd_power_is_the_c_librarys(x, p):
+    with np.errstate(all="ignore"):
+        if 1e-300 < (expected := np.float64(x) ** p) < 1e300 and x > 1e-300:
+            assert power(x, p) == pytest.approx(expected, rel=1e-15 * (4 + abs(np.log(expected))), abs=0)
+        assert (power(0.0, p), power(1e300, 1.1 + p)) == (0, np.inf)

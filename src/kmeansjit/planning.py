@@ -55,7 +55,7 @@ def _sample_size(given: Options, rows: Rows, refine: Any) -> int | None:
     level = EFFORTS[given.effort]
     size = max(level.rows_each * given.n_clusters, level.least_rows)
     textbook = given.refine is None and given.effort != "draft"
-    if rows.n_rows > 2 * size and not (textbook and rows.offers("coverage")):
+    if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
         return size
     # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
     return rows.n_rows if (not rows.offers("coverage", "survey") and not rows.one_block) or _is_sized(given) else None

@@ -9,6 +9,7 @@ import numpy as np
 from kmeansjit.builtin import maps, minimizers
 from kmeansjit.builtin.centers import NormalizedMean
 from kmeansjit.builtin.maps import EARTH_RADIUS
+from kmeansjit.builtin.powers import log, power
 from kmeansjit.contracts import Floats, Metric
 
 _LEAST_PROBABILITY = np.float32(1e-30)
@@ -24,7 +25,7 @@ def squared_gap(x: float, c: float) -> float:
 
 
 def powered_gap(x: float, c: float, p: float) -> float:
-    return abs(x - c) ** p
+    return power(abs(x - c), p)
 
 
 def mismatch(x: float, c: float) -> bool:
@@ -32,8 +33,8 @@ def mismatch(x: float, c: float) -> bool:
 
 
 def divergence(x: Any, c: Any) -> Any:
-    gained = x * math.log(max(x, _LEAST_PROBABILITY) / max(c, _LEAST_PROBABILITY))
-    return max(gained + (c - x), np.float32(0))  # rounding can leave it just under 0
+    gained = x * log(np.float64(max(x, _LEAST_PROBABILITY)) / max(c, _LEAST_PROBABILITY))
+    return max(gained + (np.float64(c) - x), 0.0)  # rounding can leave it just under 0
 
 
 def unchanged(cost: float) -> float:
@@ -44,8 +45,8 @@ def square_root(total: float) -> float:
     return math.sqrt(total)
 
 
-def pth_root(cost: Any, p: Any) -> Any:
-    return cost ** (np.float32(1) / p)
+def pth_root(cost: float, p: float) -> float:
+    return power(cost, 1 / p)
 
 
 def share(mismatches: float, n_features: float) -> float:

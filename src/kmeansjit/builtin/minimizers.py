@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from kmeansjit.builtin.powers import power
 from kmeansjit.contracts import Floats
 
 _MOST_STEPS = 200
@@ -74,19 +75,21 @@ def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
 def least_power(rows: Floats, weights: Floats, center: Floats, params: Floats) -> Floats:
     """For each feature, Newton's method on the sum of ``|x - c| ** p``, kept inside a shrinking bracket."""
     n, d = rows.shape
+    column, bends = np.empty(n), np.empty(n)
     for f in range(d):
         p, low, high = params[0], rows[0, f], rows[0, f]
         for i in range(n):
+            column[i] = rows[i, f]
             low, high = min(low, rows[i, f]), max(high, rows[i, f])
         extent, c, stride = high - low, min(max(center[f], low), high), np.inf
         for _ in range(_MOST_STEPS if extent > 0 else 0):
             slope = curve = 0.0
+            for i in range(n):  # apart from the sums, this loop runs in SIMD lanes
+                bends[i] = weights[i] * power(abs(c - column[i]) / extent, p - 2)
             for i in range(n):
-                gap = (c - rows[i, f]) / extent
-                bend = weights[i] * abs(gap) ** (p - 2) if gap else 0.0
-                slope, curve = slope + bend * gap, curve + bend * (p - 1)
+                slope, curve = slope + bends[i] * (c - column[i]), curve + bends[i] * (p - 1)
             low, high = (low, c) if slope > 0 else (c, high)
-            target = c - extent * slope / curve if slope else c
+            target = c - slope / curve if slope else c
             if not (low <= target <= high and abs(target - c) <= stride / 2):
                 target = low / 2 + high / 2
             stride, c = abs(target - c), target

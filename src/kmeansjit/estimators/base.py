@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
-from kmeansjit.backends.inputs import as_matrix
+from kmeansjit.backends.inputs import as_matrix, feature_names
 from kmeansjit.result import Result
 
 RESULT_FIELDS = (
@@ -57,6 +57,7 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         """Checks that the model is fitted and that ``X`` has its features."""
         result = self.result_
         plain = type(X) is np.ndarray and result.feature_names is None and X.shape[1:] == (self.n_features_in_,)
+        plain = plain or (result.feature_names is not None and feature_names(X) == result.feature_names)
         if not plain and not isinstance(X, str | os.PathLike) and not hasattr(X, "dask"):  # those are read later
             if len(getattr(X, "shape", "2D")) != 2 or (isinstance(X, list) and np.ndim(X[:1]) != 2):
                 as_matrix(X)  # says how to reshape it

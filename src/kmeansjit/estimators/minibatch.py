@@ -25,6 +25,8 @@ from kmeansjit.result import Result, result_of
 
 _WARM_UP = driver.Schedule(SLOWING, tol=3e-3, max_iter=10)
 """Iterations on the seeding sample. Running means never forget their first steps, so a good start matters."""
+_LEAST_GAIN = 2e-3
+"""A batch that is nearly all the rows has no noise to end a run, so a new low must be this much lower."""
 
 
 class _NoImprovement:
@@ -38,7 +40,8 @@ class _NoImprovement:
         cost = progress.step.inertia / progress.rows.total_weight
         self.cost = cost if progress.iteration <= 2 else self.cost + self._smoothing * (cost - self.cost)
         if progress.iteration > 1:
-            self._lowest, self._idle = (self.cost, 0) if self.cost < self._lowest else (self._lowest, self._idle + 1)
+            lower = self.cost < self._lowest * (1 - _LEAST_GAIN * self._smoothing)
+            self._lowest, self._idle = (self.cost, 0) if lower else (self._lowest, self._idle + 1)
 
     def __call__(self, progress: Progress) -> bool:
         return progress.iteration > 1 and self._idle >= self._patience
@@ -137,8 +140,12 @@ class MiniBatchKMeans(CentersEstimator):
                 max_iter=self.max_iter * rows.n_rows // size,
                 observer=observe,
             )
-            run = self._run(rows, lambda: rows.sample(size, self._rng), centers, schedule)
-            self._memory.counts *= size / rows.total_weight  # a batch stands for all rows, but counts as its own
+            run = self._run(
+                rows, lambda: rows.sample(size, self._rng) if size < rows.n_rows else rows, centers, schedule
+            )
+            self._memory.counts *= (
+                size / rows.total_weight if size < rows.n_rows else 1
+            )  # a batch stands for all rows, but counts as its own
             if self.compute_labels:
                 outcome = driver.settle(rows, run.centers, keep_order=True)
                 result = result_of(X, rows, run, outcome, Options.of(self))

@@ -39,27 +39,48 @@ def engines(X, start):
     return {name: partial(lloyd, "kmeansjit", X, start, algorithm=name) for name in ENGINES if not hopeless.get(name)}
 
 
+def chart(leads, path):
+    from matplotlib import pyplot
+
+    figure, ax = pyplot.subplots(figsize=(6.4, 5.2), layout="constrained")
+    ax.bar_label(
+        ax.barh(list(leads), [lead - 1 for lead in leads.values()], left=1),
+        [f"{x:.1f}" for x in leads.values()],
+        padding=2,
+        fontsize=8,
+    )
+    ax.set(xscale="log", xlabel="times faster than the fastest peer, 20 Lloyd iterations", ymargin=0.01, xmargin=0.1)
+    ax.invert_yaxis()
+    ax.tick_params(labelsize=8)
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("against", choices=["peers", "engines"])
-    parser.add_argument("--flip", action="store_true", help="give each shape the other dtype and kind of data")
+    parser.add_argument("--shift", type=int, default=0, help="1 to 3 give each shape another dtype or kind of data")
+    parser.add_argument(
+        "--most-work", type=float, default=np.inf, help="leave out shapes with a greater n * (d + 8) * k"
+    )
+    parser.add_argument("--chart", metavar="FILE.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    rivals = peers if options.against == "peers" else engines
+    rivals, leads = peers if options.against == "peers" else engines, {}
     for dtype in np.float32, np.float64:
         for run in rivals(X := generate("uniform", 2000, 12, dtype), X[:4]).values():
             run()
-    for place, (n, d, k) in enumerate(SHAPES, 3 * options.flip):
-        kind, dtype = (
-            ["groups", "uniform"][place % 2],
-            [np.float32, np.float64][(place // 2 + options.flip * (place % 2 == 0)) % 2],
-        )
-        X = generate(kind, n, d, dtype)
+    for place, (n, d, k) in enumerate(SHAPES, options.shift):
+        if n * (d + 8) * k > options.most_work:
+            continue
+        X = generate(kind := ["groups", "uniform"][place % 2], n, d, [np.float32, np.float64][place // 2 % 2])
         (ours := partial(lloyd, "kmeansjit", X, X[:k]))()
         times = best_times({"ours": ours} | rivals(X, X[:k]))
         own = times.pop("ours")
+        leads[f"{n:,} x {d}, k={k}"] = min(times.values()) / own
         others = "  ".join(f"{name} {times[name] / own:.2f}" for name in sorted(times, key=times.get))
         print(f"{n:>9} x {d:<5} k={k:<6}{X.dtype} {kind:8}{own * 1e3:9.2f} ms   {others}", flush=True)
+    if options.chart:
+        chart(leads, options.chart)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,13 @@ def test_a_text_column_is_refused_even_if_it_spells_numbers(library):
         kmeans(library.DataFrame({"age": [1, 2], "zip": ["02134", "90210"]}), 1)
 
 
+def test_columns_may_be_named_like_attributes():
+    frame = pd.DataFrame(X, columns=["column_names", "dask", "dtype", "shape"])
+    model = KMeans(2).fit(frame)
+    assert list(model.feature_names_in_) == list(frame.columns)
+    assert_array_equal(model.predict(frame), model.labels_)
+
+
 def test_a_description_names_what_sets_each_cluster_apart():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"size": np.repeat([0, 10], [300, 100]) + rng.normal(size=400), "noise": rng.normal(size=400)})

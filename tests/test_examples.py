@@ -20,3 +20,16 @@ def test_the_palette_has_sixteen_colors(tmp_path):
     run("palette.py", tmp_path)
     with Image.open(tmp_path / "palette.png") as picture:
         assert len(np.unique(np.asarray(picture).reshape(-1, 3), axis=0)) == 16
+
+
+def test_four_segments_are_found(tmp_path):
+    assert run("segments.py", tmp_path).startswith("4 segments")
+    assert {path.name for path in tmp_path.iterdir()} == {"segments.png", "segments.npz"}
+
+
+def test_each_topic_has_its_words(tmp_path):
+    assert "200 documents: bake dough flour oven yeast" in run("topics.py", tmp_path)
+
+
+def test_the_date_line_splits_no_hub(tmp_path):
+    assert "180: 300 places" in run("places.py", tmp_path)

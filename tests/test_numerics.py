@@ -70,3 +70,9 @@ def test_ties_go_to_the_lower_index():
 def test_predict_keeps_the_digits_of_a_wider_dtype():
     result = kmeans(column(0, 2, dtype=np.float32), 2, init=column(0, 2))
     assert_array_equal(result.predict(column(1 - 1e-12, 1 + 1e-12)), [0, 1])
+
+
+@pytest.mark.parametrize("scale", [1e-155, 1e135])
+def test_a_whole_fit_at_the_ends_of_float64(scale):
+    X = (np.repeat(np.arange(12), 20) * 10 + np.tile([0, 1], 120))[:, None] * scale
+    assert_allclose(sorted_centers(kmeans(X, 12, random_state=0)), (np.arange(12) * 10 + 0.5) * scale)

@@ -129,3 +129,18 @@ def test_two_plugins_with_one_name_are_both_named():
             kmeans(X, 2, stop="plateau")
     finally:
         kmeansjit.unregister(rival)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda rows, rng: rows.take([400]),
+        lambda rows, rng: rows.coverage().add(np.array([-1])),
+        lambda rows, rng: rows.survey(X[:3]).attempt([3], [0], rng),
+        lambda rows, rng: rows.survey(X[:3]).attempt([-1], [-1], rng),
+        lambda rows, rng: rows.survey(X[[0, 1, 1]]).attempt([0], [2], rng),
+    ],
+)
+def test_a_plugins_bad_index_raises_before_a_kernel_sees_it(misuse):
+    with pytest.raises((IndexError, ValueError), match=r"from 0 to|without rows"):
+        kmeans(X, 3, init=kmeansjit.Seeder(lambda rows, k, rng: misuse(rows, rng)))

@@ -1,4 +1,4 @@
-"""The kernels on other CPUs than this one."""
+"""The kernels on other CPUs than this one, and with every access checked."""
 
 import os
 import platform
@@ -15,15 +15,37 @@ from kmeansjit.kernels.intrinsics.target import FEATURES
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+sse4.2"
 
 
+def run_again(*files, **variables):
+    paths = [str(Path(__file__).with_name(f"test_{name}.py")) for name in files]
+    command = [sys.executable, "-m", "pytest", "-qxs", "--numprocesses=0", "-p", "no:cacheprovider", *paths]
+    done = subprocess.run(
+        command, env=os.environ | {"KMEANSJIT_EXAMPLES": "25"} | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", AVX2), ("generic", "")], ids=["avx2", "generic"])
 def test_the_engines_are_exact_on(cpu, features):
     if features and "avx2" not in FEATURES:
         pytest.skip(f"this {platform.machine()} CPU cannot run AVX2")
-    target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "KMEANSJIT_EXAMPLES": "25"}
-    tests = str(Path(__file__).with_name("test_engines.py"))
-    command = [sys.executable, "-m", "pytest", "-qx", "--numprocesses=0", "-p", "no:cacheprovider", tests]
-    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    run_again("engines", NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+
+
+def test_no_kernel_reads_or_writes_out_of_range():
+    run_again("engines", "efforts", "constraints", "variants", "analysis", "inputs", "metrics", NUMBA_BOUNDSCHECK="1")
+
+
+def test_the_range_check_sees_a_vector_that_overruns():
+    code = """
+import numpy as np
+from kmeansjit.kernels.distances import sum_by_group
+sum_by_group(1, 1, np.zeros((1, 8)), np.zeros((1, 1), np.int32), np.zeros((1, 15)))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True
+    )
+    assert done.returncode != 0
+    assert b"0 + 16 of 15" in done.stdout
 
 
 def test_the_arm_byte_product_compiles_to_sdot():

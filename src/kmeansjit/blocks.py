@@ -15,8 +15,9 @@ from kmeansjit.backends.labeling import Labeler
 from kmeansjit.backends.memory import MemoryRows, NoRowsError, memory_rows
 from kmeansjit.backends.reading import Reading
 from kmeansjit.contracts import CenterRule, Floats, Indices, Request, Rows, Step
+from kmeansjit.engines.choice import USUAL_PASSES
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense
+from kmeansjit.engines.tables import dense, row_indices
 from kmeansjit.kernels.threads import ThreadLimit
 
 __all__ = ["BlockedRows", "Part", "Task", "ThreadLimit"]
@@ -145,7 +146,7 @@ class BlockedRows(Rows):
         origin = dense(np.zeros((1, self.n_features), np.float32 if narrow else np.float64))
         self._local = MemoryRows(Reading(origin, self.metric, self.dtype), Measure(self.metric, origin), Labeling())
         self._checksums: tuple[int, ...] = ()
-        self._n_passes, self.most_sampled = 20, self.n_rows
+        self._n_passes, self.most_sampled = USUAL_PASSES, self.n_rows
         """The most rows that a sample may bring into memory."""
 
     @staticmethod
@@ -165,11 +166,8 @@ class BlockedRows(Rows):
         """Run a task that gives one value for each input row, and join them. The result may be lazy."""
 
     def _fetch(self, method: str, indices: Indices, shape: tuple[int, ...]) -> Floats:
-        indices = np.asarray(indices).reshape(-1)
-        if not len(indices):
+        if not len(indices := row_indices(indices, self.n_rows)):
             return np.empty((0, *shape))
-        if not 0 <= indices.min() <= indices.max() < self.n_rows:
-            raise IndexError(f"row indices must be integers from 0 to {self.n_rows - 1}")
         homes = self._starts.searchsorted(indices, "right") - 1
         wanted = {b: (indices[homes == b] - self._starts[b],) for b in np.unique(homes).tolist()}
         found = np.concatenate(self.gather(partial(_called, method, None, wanted), add, list(wanted)))

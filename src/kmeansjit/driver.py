@@ -22,6 +22,8 @@ from kmeansjit.contracts import (
     StoppingRule,
 )
 
+_FINISHING_SHARE = 0.3
+"""Of a time limit, what refining a sample leaves for the iterations over all rows."""
 _SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
 
@@ -142,7 +144,10 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
     centers = run.centers
     if plan.refiner is not None and run.stopped_by != "time":
         plan.announce("refining")
-        start = Solution(centers, run.inertia, schedule.deadline, schedule.max_iter, schedule.observer)
+        deadline = schedule.deadline
+        if trial is not rows and deadline < math.inf:
+            deadline -= _FINISHING_SHARE * (deadline - schedule.started)
+        start = Solution(centers, run.inertia, deadline, schedule.max_iter, schedule.observer)
         centers = plan.refiner(trial, start, rng).centers
         plan.announce("finishing")
         if np.shape(centers) != run.centers.shape:

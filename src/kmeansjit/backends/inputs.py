@@ -97,7 +97,7 @@ def _frame(X: Any) -> Any:
 def feature_names(X: Any) -> tuple[str, ...] | None:
     """As in scikit-learn, columns have names only if all are strings."""
     names = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
-    names = getattr(X, "column_names", names)
+    names = X.column_names if hasattr(type(X), "column_names") else names  # Arrow's columns are its data
     return tuple(names) if names is not None and all(isinstance(name, str) for name in names) else None
 
 

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from kmeansjit.backends.inputs import LARGEST_VALUE
 from kmeansjit.backends.labeling import label_once
 from kmeansjit.backends.reading import Reading, read
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
+from kmeansjit.contracts.centers import Summary
 from kmeansjit.engines.buffers import cut, frozen
 from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
 from kmeansjit.engines.coverage import coverage_of
@@ -19,11 +20,9 @@ from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.ordering import grouped_by, stratified
 from kmeansjit.engines.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.engines.survey import TileSurvey
-from kmeansjit.engines.tables import NOTHING, dense, subset, take
+from kmeansjit.engines.tables import NOTHING, dense, row_indices, subset, take
 from kmeansjit.kernels.folding import sum_hashes
 from kmeansjit.kernels.table import Sparse, Table
-
-Summary = TypeVar("Summary")
 
 _NOISE = 1e-28
 """Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
@@ -94,17 +93,11 @@ class MemoryRows(Rows):
         return MemoryRows(self._input, self._measure, Labeling(tree=tree))
 
     def take(self, indices: Indices) -> Floats:
-        return take(self.table, self._checked(indices))
+        return take(self.table, row_indices(indices, self.n_rows))
 
     def weigh(self, indices: Indices) -> Floats:
-        indices = self._checked(indices)
+        indices = row_indices(indices, self.n_rows)
         return self.table.weights[indices] if len(self.table.weights) else np.ones(len(indices))
-
-    def _checked(self, indices: Indices) -> Indices:
-        indices = np.asarray(indices).reshape(-1)
-        if len(indices) and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < self.n_rows):
-            raise IndexError(f"row indices must be integers from 0 to {self.n_rows - 1}")
-        return indices
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         count = min(count, self.n_rows)
@@ -270,6 +263,8 @@ class MemoryRows(Rows):
     def survey(self, centers: Floats) -> Survey:
         if self._measure.sparse:
             raise self._lacks("survey")
+        if len(centers) < 2:
+            raise ValueError("a survey needs two or more centers")
         mean_cost = float(np.add.reduce(self.assign(centers).costs)) / self.total_weight / self._measure.cost_scale
         centers = self._block.means()[0] if self._measure.euclidean else self._block.centers  # trials move to means
         return TileSurvey(

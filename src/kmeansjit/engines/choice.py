@@ -49,6 +49,9 @@ class _Price(NamedTuple):
         return self.set_up + passes * self.each
 
 
+_Prices = dict[type[Engine], _Price]
+
+
 def check_algorithm(algorithm: str, measure: Measure, d: int) -> None:
     if algorithm not in ENGINES:
         return
@@ -72,7 +75,7 @@ class Chooser:
         self.horizon = USUAL_PASSES if repeated else 1
         """Assignments that an engine's set-up is spread over."""
         self._forced = ENGINES.get(algorithm)
-        self._settled: dict[type[Engine], float] = {NarrowEngine: 0.02, ScreenedEngine: 0.4}
+        self._settled: dict[type[Engine], float] = {NarrowEngine: 0.02}
         self._share = 0.4 * table.d / (table.d + 25)
         self._boxed_share: float | None = None
 
@@ -84,48 +87,50 @@ class Chooser:
     def spatial(self) -> Layout:
         return self.folded.form("spatial", lambda: spatial_layout(self.folded))
 
-    def _prices(self, k: int) -> dict[type[Engine], _Price]:
+    def _prices(self, k: int) -> _Prices:
+        """``calls`` is what an assignment's Python costs for each row."""
         (*_, n, d), measure, kept = self.plain.table, self.measure, self.plain.kept
-        if not kept and (
-            measure.whole_rows or n * pricing.rowwise(row_width(self.plain.table), k) < SMALL_CYCLES + 8 * k * d
-        ):
+        few = n * pricing.rowwise(row_width(self.plain.table), k) < SMALL_CYCLES + 8 * k * d
+        if not kept and (measure.whole_rows or few):
             return {RowwiseEngine: _Price(0, 0)}
         if measure.sparse:
             return {GroupedEngine: _Price(0, 0)}
-        prices: dict[type[Engine], _Price] = {DirectEngine: _Price(d, pricing.direct(d, k, measure.heft))}
-        if n * prices[DirectEngine].each < SMALL_CYCLES or d > MOST_CODED_FEATURES:
+        prices: _Prices = {DirectEngine: _Price(d, pricing.direct(d, k, measure.heft))}
+        if (calls := SMALL_CYCLES / n) > prices[DirectEngine].each or d > MOST_CODED_FEATURES:
             return prices
-        kind: type[Engine]
-        calls, coded = SMALL_CYCLES / n, measure.euclidean
-        sorting = 0 if "order" in vars(vars(self).get("folded", self.plain)) else 20 * calls + pricing.sorting(d)
-        dense = _Price(
-            calls * (0.5 if self.plain.parent else 1.5) + d,
-            calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)),
-        )
-        dense = dense if kept else dense._replace(each=dense.each + 4 + d)
-        prices |= {DenseEngine: dense} if measure.euclidean else {}
+        if measure.euclidean:
+            each = calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)) + (0 if kept else 4 + d)
+            prices[DenseEngine] = _Price(calls * (0.5 if self.plain.parent else 1.5) + d, each)
         if min(price.over(self.horizon) for price in prices.values()) < 4 * calls:  # any other takes that to set up
             return prices
-        for kind, scorer in [(BoundedEngine, measure.scorer), (NarrowEngine, SHORTS)][: 1 + coded]:
-            if kept and measure.to_distance is not None:
-                scoring = partial(
-                    pricing.bounded, d, k, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0)
-                )
-                each = calls + scoring(min(k, 2 + k * self._share + LANES * k / n))
-                prices[kind] = _Price(sorting + 4 * calls + 1.5 * pricing.coding(d) + scoring(k) - scoring(0), each)
-        if not measure.euclidean:
-            return prices
-        panels = ceil_div(k, LANES)
-        for kind, scorer in [(GroupedEngine, measure.scorer), (ScreenedEngine, BYTES)][: 1 + coded]:
-            scoring = partial(pricing.grouped, d, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0))
-            each = scoring(panels * self._share**_GROUPED_POWER)
-            if self.plain.repeated and not kept:  # one bound for each row, and codes made anew for those in doubt
-                each = 12 + (scoring(panels) + pricing.coding(d)) * self._share**_LEAN_POWER
-            prices[kind] = _Price(4 * calls + pricing.coding(d) + scoring(panels) - each, calls + each)
-        if kept and d <= _BOXES_UP_TO_FEATURES:
+        return prices | (self._sorted_prices(k, calls) if kept else {}) | self._grouped_prices(k, calls)
+
+    def _sorted_prices(self, k: int, calls: float) -> _Prices:
+        (*_, n, d), measure, prices = self.plain.table, self.measure, _Prices()
+        already = "order" in vars(vars(self).get("folded", self.plain))
+        set_up = 4 * calls + (0 if already else 20 * calls + pricing.sorting(d))
+        kinds = [(BoundedEngine, measure.scorer)] + [(NarrowEngine, SHORTS)] * measure.euclidean
+        for kind, scorer in kinds if measure.to_distance is not None else []:
+            scoring = partial(pricing.bounded, d, k, pricing.speed(scorer, measure), settled=self._settled.get(kind, 0))
+            each = calls + scoring(min(k, 2 + k * self._share + LANES * k / n))
+            prices[kind] = _Price(set_up + 1.5 * pricing.coding(d) + scoring(k) - scoring(0), each)
+        if measure.euclidean and d <= _BOXES_UP_TO_FEATURES:
             guess = min(k, 1.5**d * (1 + LANES * k / n) ** 0.7)
             each = pricing.boxed(d, k, guess if self._boxed_share is None else k * self._boxed_share)
-            prices[BoxedEngine] = _Price(sorting + 4 * calls + 6 * d, calls / 8 + each)
+            prices[BoxedEngine] = _Price(set_up + 6 * d, calls / 8 + each)
+        return prices
+
+    def _grouped_prices(self, k: int, calls: float) -> _Prices:
+        d, panels, measure, prices = self.plain.table.d, ceil_div(k, LANES), self.measure, _Prices()
+        kinds = [(GroupedEngine, measure.scorer, 0), (ScreenedEngine, BYTES, min(0.05 + k / 160, 0.4))]
+        for kind, scorer, settled in kinds if measure.euclidean else []:
+            scoring = partial(
+                pricing.grouped, d, pricing.speed(scorer, measure), settled=self._settled.get(kind, settled)
+            )
+            each = scoring(panels * self._share**_GROUPED_POWER)
+            if self.plain.repeated and not self.plain.kept:  # one bound for each row, and codes made anew
+                each = 12 + (scoring(panels) + pricing.coding(d)) * self._share**_LEAN_POWER
+            prices[kind] = _Price(4 * calls + pricing.coding(d) + scoring(panels) - each, calls + each)
         return prices
 
     def kind(self, k: int) -> type[Engine]:

@@ -10,7 +10,7 @@ from kmeansjit.engines.coding import MOST_CODED_FEATURES, PanelSet, row_codes, r
 from kmeansjit.engines.engine import padded_range
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import NOTHING, dense, take
+from kmeansjit.engines.tables import NOTHING, dense, row_indices, take
 from kmeansjit.kernels.boxes import FAN, PART_ROWS
 from kmeansjit.kernels.codes import Codes, encode_rows
 from kmeansjit.kernels.coverage import (
@@ -83,7 +83,10 @@ class TileCoverage(_Ledgered):
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
         layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)
-        centers, gains = self._measure.centers(take(self._input, indices)), np.empty((self._n_parts, len(indices)))
+        centers, gains = (
+            self._measure.centers(take(self._input, row_indices(indices, self._input.n))),
+            np.empty((self._n_parts, len(indices))),
+        )
         cover_tiles.using(self._measure.cost.of_tile)(
             self._n_parts, n_workers, layout.tiles, layout.boxes, self._ledger, centers, self._everyone, self._lists,
             commit, gains,
@@ -141,7 +144,7 @@ class PooledCoverage(_Ledgered):
 
     def _score(self, indices: Indices) -> None:
         table, scorer = self._input, self._set.scorer
-        self._pool, self._centers = indices.tolist(), self._measure.centers(take(table, indices))
+        self._pool, self._centers = indices.tolist(), self._measure.centers(take(table, row_indices(indices, table.n)))
         self._waiting = self._waiting[:0]
         self._set.fill(dense(self._centers.values), np.arange(len(indices)))
         score_pool.using(scorer.score, scorer.floor)(

@@ -37,7 +37,8 @@ def boxed(d: int, k: int, rivals: float) -> float:
 
 def bounded(d: int, k: int, speed: float, scored: float, settled: float) -> float:
     """With so many centers scored for the average tile, and reference costs taken for the average row."""
-    return (400 + k / 2 + (scored + 6) * (12 + d / speed) * _STEP) / LANES + settled * (120 + d)
+    reading = d * min(4 / speed, 8) / _BYTES_PER_CYCLE
+    return reading + (400 + k / 2 + (scored + 6) * (12 + d / speed) * _STEP) / LANES + settled * (120 + d)
 
 
 def panel(width: float, speed: float) -> float:

@@ -18,8 +18,8 @@ from kmeansjit.kernels.terms import ROUGH_SQUARED
 from kmeansjit.kernels.threads import workers_for
 
 NEIGHBORS = 7
-_FLOAT32_RANGE = 1e8
-"""Squared extent over mean cost, up to which float32 still resolves a cluster."""
+_FLOAT32_RANGE = 1e4
+"""The centers' extent over a typical row's distance, up to which float32 still resolves a cluster."""
 _STRIDES = np.array([1.0, 0.1])
 """A new center starts on a row, which finds a stray group, or beside the old one, which halves the cluster."""
 
@@ -34,9 +34,9 @@ class TileSurvey:
         self._heft = heft = 4 if measure.euclidean else measure.heft
         frame, dtype, self._cost = unframed(d), measure.dtype, measure.cost.of_tile
         if measure.euclidean:
-            frame, self._cost = Frame(centers[0].copy(), mean_cost**-0.5), ROUGH_SQUARED[0].of_tile
+            frame, self._cost = Frame(centers[0].copy(), max(mean_cost, 1e-300) ** -0.5), ROUGH_SQUARED[0].of_tile
             centers = (centers - frame.shift) * frame.scale
-            dtype = np.dtype(np.float32 if np.abs(centers).max() ** 2 < _FLOAT32_RANGE else np.float64)
+            dtype = np.dtype(np.float32 if np.abs(centers).max() < _FLOAT32_RANGE else np.float64)
         self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, measure.params)
         order, starts = grouped_by(labels, k)
         firsts = np.zeros(k + 1, np.intp)
@@ -76,12 +76,15 @@ class TileSurvey:
     def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
         (k, d), dtype, count = self._centers.values.shape, self._centers.values.dtype, len(removed)
         size, n_rows, frame = min(2 * NEIGHBORS + 2, k + 1), self._clusters.weights.size, self._clusters.frame
+        removed, split = both = np.array([removed, split], np.intp)
+        if both.min(initial=0) < -1 or both.max(initial=0) >= k or (both.max(axis=0) < 0).any():
+            raise IndexError(f"each trial must remove or split a cluster from 0 to {k - 1}")
+        if not self._clusters.sums[split[split >= 0], d].all():
+            raise ValueError("a cluster without rows cannot be split")
         draws = rng.random(count)
         strides = _STRIDES[(draws * 1024).astype(np.intp) % 2]
         members, centers = np.empty((count, size), np.intp), np.zeros((count, size, d), dtype)
-        moves = Moves(
-            np.array(removed, np.intp), np.array(split, np.intp), draws, strides, np.empty(count), members, centers
-        )
+        moves = Moves(removed, split, draws, strides, np.empty(count), members, centers)
         n_workers = workers_for(count * n_rows * min(NEIGHBORS / k, 1) * 5 * pricing.direct(d, NEIGHBORS, self._heft))
         scratch = Scratch(
             np.zeros((n_workers, size + STRIP + 8, d), dtype),

@@ -51,6 +51,14 @@ def copier(table: Table) -> Op:
     return copy_sparse if isinstance(table, Sparse) else copy_dense
 
 
+def row_indices(indices: Any, n: int) -> Indices:
+    """A plugin's indices, checked, because kernels trust them."""
+    indices = np.asarray(indices).reshape(-1)
+    if len(indices) and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < n):
+        raise IndexError(f"row indices must be integers from 0 to {n - 1}")
+    return indices
+
+
 def take(table: Table, indices: Indices) -> Floats:
     """Rows as the reference sees them. ``indices`` must be in range."""
     out = np.empty((len(indices), table.d))

@@ -58,7 +58,7 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         result = self.result_
         plain = type(X) is np.ndarray and result.feature_names is None and X.shape[1:] == (self.n_features_in_,)
         plain = plain or (result.feature_names is not None and feature_names(X) == result.feature_names)
-        if not plain and not isinstance(X, str | os.PathLike) and not hasattr(X, "dask"):  # those are read later
+        if not plain and not isinstance(X, str | os.PathLike) and not hasattr(type(X), "dask"):  # those are read later
             if len(getattr(X, "shape", "2D")) != 2 or (isinstance(X, list) and np.ndim(X[:1]) != 2):
                 as_matrix(X)  # says how to reshape it
             validate_data(self, X, skip_check_array=True, reset=False)

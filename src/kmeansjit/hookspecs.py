@@ -36,8 +36,11 @@ def kmeansjit_backend(request: Request) -> Rows | None:
 
 
 @hookspec(firstresult=True)
-def kmeansjit_map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...]) -> Any:
+def kmeansjit_map_rows(
+    X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...], model: Any, method: str
+) -> Any:
     """If this plugin holds that type of input: ``function(block, first_row)`` over its blocks, joined. Else None.
 
-    Each row gives values of this ``dtype`` and shape. It serves predict, transform and score.
+    Each row gives values of this ``dtype`` and shape. It serves predict, transform and score. A back end that
+    cannot run ``function`` works from ``model``, the ``Result``, and ``method``: "labels", "distances" or "costs".
     """

@@ -1,4 +1,4 @@
-"""Built-in metrics that take parameters, and registered ones as objects."""
+"""Built-in metrics that take parameters, registered ones as objects, and their functions for other targets."""
 
 import math
 
@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 
 from kmeansjit.builtin.maps import whitening
 from kmeansjit.contracts import Metric
+from kmeansjit.kernels.authored import jitted
 from kmeansjit.registry import named_metric as named
 
-__all__ = ["mahalanobis", "minkowski", "named"]
+__all__ = ["jitted", "mahalanobis", "minkowski", "named"]
 
 
 def minkowski(p: float) -> Metric:

@@ -1,36 +1,40 @@
 """Turns a fit's options into a plan for the driver. This is where every ``"auto"`` gets its meaning."""
 
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from kmeansjit import options
 from kmeansjit.builtin.line import has_line_optimum
-from kmeansjit.builtin.stopping import SLOWING
-from kmeansjit.contracts import Rows
+from kmeansjit.builtin.seeders import plusplus
+from kmeansjit.builtin.stopping import SLOWING, crawl
+from kmeansjit.contracts import Rows, Seeder
 from kmeansjit.driver import Plan, Schedule
 from kmeansjit.options import Options
 
 
 class _Effort(NamedTuple):
     """The search for a start works on ``rows_each`` rows a cluster, and at least ``least_rows``, until an iteration
-    gains less than ``rough_tol`` of the inertia."""
+    gains less than ``rough_tol`` of the inertia. Past ``two_levels_from`` rows * features * clusters, k-means++ would
+    take as long as all the rest."""
 
     rows_each: int
     least_rows: int
     rough_tol: float
     refiner: str | None
+    two_levels_from: float
 
 
 EFFORTS = {
-    "draft": _Effort(64, 4096, 3e-3, None),
-    "standard": _Effort(256, 16_384, 3e-4, "swap"),
-    "thorough": _Effort(1024, 65_536, 1e-4, "long-swap"),
+    "draft": _Effort(64, 4096, 3e-3, None, 2e8),
+    "standard": _Effort(256, 16_384, 3e-4, "swap", 2.5e9),
+    "thorough": _Effort(1024, 65_536, 1e-4, "long-swap", math.inf),
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _MOST_REFINED_VALUES = 2**22
 """Clusters * features. Refinement takes about 256 bytes for each, which only a thorough fit spends past this."""
-_TWO_LEVELS_FROM = 2e8
-"""Rows * features * clusters in a draft's sample, past which k-means++ would take longer than all the rest."""
+_DRAFT_SEEDER = Seeder(partial(plusplus, n_trials=3))
 
 
 def schedule_of(given: Options, started: float) -> Schedule:
@@ -65,11 +69,13 @@ def _is_sized(given: Options) -> bool:
     return given.size_min is not None or given.size_max is not None
 
 
-def _auto_init(given: Options, rows: Rows, sample_size: int | None) -> str:
+def _auto_init(given: Options, rows: Rows, refine: Any, sample_size: int | None) -> str | Seeder:
     if given.trim or not (sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
         return "random"
-    large = (sample_size or rows.n_rows) * rows.n_features * given.n_clusters > _TWO_LEVELS_FROM
-    return "two-level" if given.effort == "draft" and large else "k-means++"
+    work, draft = (sample_size or rows.n_rows) * rows.n_features * given.n_clusters, given.effort == "draft"
+    if work > EFFORTS[given.effort].two_levels_from and (draft or refine is not None):
+        return "two-level"
+    return _DRAFT_SEEDER if draft else "k-means++"
 
 
 def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
@@ -83,7 +89,7 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
     if options.is_auto(refine):
         refine = None if from_array else _auto_refiner(given, rows)
     sample_size = _sample_size(given, rows, refine)
-    init = _auto_init(given, rows, sample_size) if options.is_auto(init) else init
+    init = _auto_init(given, rows, refine, sample_size) if options.is_auto(init) else init
     restarts = refine is None and not from_array and (effort == "thorough" or (init == "random" and not draft))
     n_init = options.whole_number(
         "n_init", (_RESTARTS if restarts else 1) if options.is_auto(given.n_init) else given.n_init
@@ -91,6 +97,8 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
     rough = schedule._replace(rules=SLOWING, tol=level.rough_tol, keep_centers=False)
     if draft and not from_array and options.is_auto(given.stop):
         schedule = schedule._replace(rules=SLOWING, tol=level.rough_tol)
+    elif effort == "standard" and refine is not None and options.is_auto(given.stop) and schedule.tol:
+        schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
     seeder, refiner = options.seeder_of(init, X if rows.one_block else None), options.refiner_of(refine)
     n_init = 1 if from_array and refine is None else n_init
     return Plan(k, seeder, schedule, rough, refiner, n_init, sample_size, not draft or _is_sized(given), from_array)

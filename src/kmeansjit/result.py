@@ -99,7 +99,9 @@ class Result:
                 f"X has the columns {list(names)}, but the fit had {list(self.feature_names)}, in that order"
             )
         function = partial(_on_block, self._labeler, method, self.centers)
-        return manager().hook.kmeansjit_map_rows(X=X, function=function, dtype=np.dtype(dtype), width=width)
+        return manager().hook.kmeansjit_map_rows(
+            X=X, function=function, dtype=np.dtype(dtype), width=width, model=self, method=method
+        )
 
     def _each_row(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
         with ThreadLimit(self.n_threads):

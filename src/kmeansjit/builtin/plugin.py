@@ -34,7 +34,7 @@ def kmeansjit_seeders() -> Mapping[str, Any]:
 
 @hookimpl
 def kmeansjit_stopping_rules() -> Mapping[str, StoppingRule]:
-    return {"labels": stopping.labels, "shift": stopping.shift, "inertia": stopping.inertia}
+    return {"labels": stopping.labels, "shift": stopping.shift, "inertia": stopping.inertia, "crawl": stopping.crawl}
 
 
 @hookimpl

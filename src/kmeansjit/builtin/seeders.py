@@ -24,9 +24,9 @@ def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_tr
     return _padded(chosen, n_clusters)
 
 
-def plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+def plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Floats:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007): the best of a few rows drawn in proportion to cost."""
-    return rows.take(plusplus_indices(rows, n_clusters, rng))
+    return rows.take(plusplus_indices(rows, n_clusters, rng, n_trials))
 
 
 def parallel_plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:

@@ -35,3 +35,8 @@ class TimeLimit:
 
 SLOWING: dict[str, StoppingRule] = {"labels": labels, "inertia": inertia}
 """For runs that only prepare the way."""
+
+
+def crawl(progress: Progress) -> bool:
+    """The inertia fell by under ``tol / 20`` of itself. Past 20 clusters, this fires before ``shift`` does."""
+    return progress.earlier_inertia - progress.step.inertia <= progress.tol / 20 * progress.step.inertia

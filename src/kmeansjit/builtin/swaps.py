@@ -28,7 +28,7 @@ _RELAXING_ITERATIONS, _RELAXING_TOL = 10, 3e-5
 _NOISE = 1e-5
 """A share of the inertia that a trial's rough sums cannot be trusted for."""
 _CHEAP_FEATURES = 32
-"""With more features, rounds of many small gains are worth less than their time."""
+"""With more features, only the likeliest moves are tried, and rounds of small gains are not worth their time."""
 
 Move = tuple[float, int, int]
 
@@ -45,7 +45,7 @@ def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
     return all(gap / (1 / weights[i] + 1 / weights[j]) > most for gap, i, j in zip(gaps, first, second, strict=True))
 
 
-def _proposals(survey: Survey, n_rows: int, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
+def _proposals(survey: Survey, n_rows: int, d: int, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
     """Centers to remove and clusters to split: ``count`` removals alone, as many additions alone, then pairs."""
     k, filled = len(survey.costs), int(np.count_nonzero(survey.costs > 0))
     jitter = rng.uniform(0.6, 1.4, (2, k))
@@ -56,7 +56,7 @@ def _proposals(survey: Survey, n_rows: int, rng: np.random.Generator) -> tuple[I
     removed, split = [idle[pairs % span]], [costly[pairs // span % min(span, filled)]]
     if k <= _FEW_CLUSTERS:
         return removed[0], split[0], 0
-    count = min(max(int(_TRIED_SHARE * k), 6), _MOST_TRIED)
+    count = min(max(int(_TRIED_SHARE * k * min(1, 2 * _CHEAP_FEATURES / d)), 6), _MOST_TRIED)
     none, beside = np.full(count, -1), costly[rng.integers(filled, size=count)]
     neighbors = survey.neighbors[beside, rng.integers(3, size=count)]
     removed = [idle[:count], none, *removed, np.where(neighbors < 0, beside, neighbors)]
@@ -125,7 +125,7 @@ class SwapSearch:
             survey, before = survey or rows.survey(centers), step.inertia
             if not (survey.costs > 0).any():
                 break
-            removed, split, count = _proposals(survey, rows.n_rows, rng)
+            removed, split, count = _proposals(survey, rows.n_rows, rows.n_features, rng)
             trials = survey.attempt(removed, split, rng)
             moves = _moves(trials, count, _NOISE * before, idle_rounds > 0)
             for most in (k, 1)[: len(moves)]:  # moves that gain alone may lose together

@@ -22,7 +22,7 @@ from kmeansjit.result import result_of
 _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
 _SAMPLE_ROWS = 2048
 """A much larger cluster is halved on a sample of this size."""
-_DEFAULT_TOL = 1e-3
+_DEFAULT_TOL = 3e-4
 
 
 class BisectingKMeans(CentersEstimator):

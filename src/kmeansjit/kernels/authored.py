@@ -21,6 +21,7 @@ from kmeansjit.kernels.intrinsics.target import LANES
 from kmeansjit.kernels.jit import Op, inline_flags
 
 _PLACE = re.compile(r"During: .* at (.+) \((\d+)\)|File \"(.+)\", line (\d+)")
+_INLINE = njit(forceinline=True, error_model="numpy")
 _compiled: dict[Any, Any] = {}
 
 
@@ -47,7 +48,7 @@ def explained(function: Any) -> Iterator[None]:
         raise TypeError(f"Numba cannot compile {code.co_name!r}: {reason[:200]}\n  {place}".rstrip()) from None
 
 
-def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any]) -> FunctionType:
+def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any], jit: Any = _INLINE) -> FunctionType:
     """A copy of a function, in which the plain Python functions that it names are jitted.
 
     Symbols from different processes meet in one JIT, so ``tag`` marks every name with what the code is.
@@ -61,7 +62,7 @@ def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any
             return value
         if value not in done:
             done[value] = value  # recursion is left for Numba to refuse
-            done[value] = njit(forceinline=True, error_model="numpy")(_with_compiled_callees(value, tag, done))
+            done[value] = jit(_with_compiled_callees(value, tag, done, jit))
         return done[value]
 
     named = set(names_in(function.__code__))
@@ -71,6 +72,11 @@ def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any
     copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
     copy.__qualname__ = f"{function.__name__}_{tag}"
     return copy
+
+
+def jitted(function: Callable[..., Any], jit: Callable[[Any], Any]) -> Any:
+    """An author's function, and the plain functions that it calls, each passed through another target's decorator."""
+    return jit(_with_compiled_callees(_source(function), "jitted", {}, jit))
 
 
 def _once(kind: Any, function: Any, build: Callable[[FunctionType, str | None], Any]) -> Any:

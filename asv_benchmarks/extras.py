@@ -42,11 +42,12 @@ def dtw(path):
             TimeSeriesKMeans(4, metric="dtw", metric_params=band, random_state=seed).fit(X).cluster_centers_[..., 0]
         ),
     }
-    for seed in range(2):
-        for name, run in entrants.items():
-            run(X[::20, ::2], 0)
-            centers, seconds = timed(partial(run, X, seed))
-            print(f"{name} {seconds:.2f} s, cost {-kmeansjit.Result.from_centers(centers, metric).score(X):.1f}")
+    for run in entrants.values():
+        run(X[::20, ::2], 0)
+    runs = [[timed(partial(run, X, seed)) for run in entrants.values()] for seed in range(4)]
+    for name, own in zip(entrants, zip(*runs, strict=True), strict=True):
+        costs = [-kmeansjit.Result.from_centers(centers, metric).score(X) for centers, _ in own]
+        print(f"{name} {np.mean([seconds for _, seconds in own]):.2f} s, cost {np.mean(costs):.1f}")
 
 
 def streamed(path, n=2**26, d=32):

@@ -8,6 +8,7 @@ from kmeansjit import options
 from kmeansjit.builtin.line import has_line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
+from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Rows, Seeder
 from kmeansjit.driver import Plan, Schedule
 from kmeansjit.options import Options
@@ -32,6 +33,7 @@ EFFORTS = {
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
+_FEW_RESTARTS = 3
 _MOST_REFINED_VALUES = 2**22
 """Clusters * features. Refinement takes about 256 bytes for each, which only a thorough fit spends past this."""
 _DRAFT_SEEDER = Seeder(partial(plusplus, n_trials=3))
@@ -44,10 +46,25 @@ def schedule_of(given: Options, started: float) -> Schedule:
     return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers))
 
 
+def _restarts_instead(given: Options, rows: Rows) -> bool:
+    """Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows."""
+    return rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS and options.is_auto(given.refine)
+
+
+def _auto_n_init(given: Options, rows: Rows, init: Any, refine: Any) -> int:
+    if refine is not None or options.is_array(init) or given.effort == "draft":
+        return 1
+    if given.effort == "thorough" or init == "random":
+        return _RESTARTS
+    return _FEW_RESTARTS if _restarts_instead(given, rows) else 1
+
+
 def _auto_refiner(given: Options, rows: Rows) -> str | None:
     effort = given.effort
     if effort == "thorough" and has_line_optimum(rows) and not given.trim and not _is_sized(given):
         return "line"
+    if _restarts_instead(given, rows):
+        return None
     if effort == "standard" and given.n_clusters * rows.n_features > _MOST_REFINED_VALUES:
         return None
     return EFFORTS[effort].refiner if rows.offers("survey") or (rows.offers("sample") and not rows.one_block) else None
@@ -90,10 +107,8 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
         refine = None if from_array else _auto_refiner(given, rows)
     sample_size = _sample_size(given, rows, refine)
     init = _auto_init(given, rows, refine, sample_size) if options.is_auto(init) else init
-    restarts = refine is None and not from_array and (effort == "thorough" or (init == "random" and not draft))
-    n_init = options.whole_number(
-        "n_init", (_RESTARTS if restarts else 1) if options.is_auto(given.n_init) else given.n_init
-    )
+    n_init = _auto_n_init(given, rows, init, refine) if options.is_auto(given.n_init) else given.n_init
+    n_init = options.whole_number("n_init", n_init)
     rough = schedule._replace(rules=SLOWING, tol=level.rough_tol, keep_centers=False)
     if draft and not from_array and options.is_auto(given.stop):
         schedule = schedule._replace(rules=SLOWING, tol=level.rough_tol)

@@ -17,7 +17,7 @@ from kmeansjit.driver import Schedule, lloyd
 
 _TRIED_SHARE = 0.4
 """Of the clusters, in each kind of trial. Half as many do as well for their time, but miss more."""
-_FEW_CLUSTERS = 8
+FEW_CLUSTERS = 8
 """With no more than this, every neighborhood overlaps, so a removal and an addition must be tried together."""
 _PLENTY_OF_ROWS = 800
 """With fewer rows, trials are so cheap that each is repeated."""
@@ -36,7 +36,7 @@ Move = tuple[float, int, int]
 def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
     """Whether, of a few clusters, merging any two (Ward's cost) would lose more than splitting any could gain."""
     k, weights = len(centers), step.weights.tolist()
-    if k > _FEW_CLUSTERS or rows.n_rows < _HANDFUL or not rows.metric.is_euclidean or not all(weights):
+    if k > FEW_CLUSTERS or rows.n_rows < _HANDFUL or not rows.metric.is_euclidean or not all(weights):
         return False
     if sum(weights) < rows.total_weight * (1 - 1e-9):  # rows are trimmed, and a merged cluster's might be too
         return False
@@ -52,9 +52,9 @@ def _proposals(survey: Survey, n_rows: int, d: int, rng: np.random.Generator) ->
     idle, costly = (survey.utilities * jitter[0]).argsort(), (-survey.costs * jitter[1]).argsort()[:filled]
     top, repeats = min(k, 3), min(1 + _PLENTY_OF_ROWS // (4 * n_rows), 8)
     pairs = np.arange(top * top * repeats)
-    span = top if repeats == 1 else min(k, _FEW_CLUSTERS)
+    span = top if repeats == 1 else min(k, FEW_CLUSTERS)
     removed, split = [idle[pairs % span]], [costly[pairs // span % min(span, filled)]]
-    if k <= _FEW_CLUSTERS:
+    if k <= FEW_CLUSTERS:
         return removed[0], split[0], 0
     count = min(max(int(_TRIED_SHARE * k * min(1, 2 * _CHEAP_FEATURES / d)), 6), _MOST_TRIED)
     none, beside = np.full(count, -1), costly[rng.integers(filled, size=count)]

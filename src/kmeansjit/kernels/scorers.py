@@ -110,9 +110,6 @@ def _sparse_dots(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: i
         i = strip.first + strip.picks[strip.at + t]
         scale, dots = scale_of(table, i) * panels.frame.scale, simd.full(LANES, np.float32(0))
         for s in range(table.starts[i], table.starts[i + 1]):
-            ahead = (p * table.d + table.indices[min(s + 16, len(table.indices) - 1)]) * LANES
-            for line in range(0, LANES, 16):
-                simd.prefetch(panels.words, ahead + line)
             centers = simd.load(panels.words, (p * table.d + table.indices[s]) * LANES, LANES)
             dots = simd.fma(centers, simd.read(table.values, s) * scale, dots)
         simd.store(spare, t * LANES, dots)

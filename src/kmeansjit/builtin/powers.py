@@ -33,5 +33,5 @@ def power(x: float, p: float) -> float:
     high = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600)))))
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * high))))))
     value = series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    value = value if y < 709 else np.inf
-    return value if (y > -708) & (x > 0) else 0.0
+    capped = value if y < 709 else np.inf
+    return capped if (y > -708) & (x > 0) else 0.0

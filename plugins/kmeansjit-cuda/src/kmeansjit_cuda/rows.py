@@ -165,7 +165,7 @@ class DeviceRows(Rows):
             (np.arange(count) + rng.random(count)) / count, inertia and self.total_weight / inertia
         )
         rows, places = np.unique(rows, return_inverse=True)
-        return self.holding(self.take(rows).astype(self.dtype), np.bincount(places, weights))
+        return self.holding(self.take(rows).astype(self.dtype), np.bincount(places, weights).astype(float))
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
         """Clusters seldom run empty, so the costs are ranked on the host."""

@@ -39,7 +39,7 @@ def inspect_rows(X: Any, first: int, n: int, scales: Any, flags: Any) -> None:
         peak, square, fit = 0.0, 0.0, True
         for f in range(X.shape[1]):
             value = np.float64(X[i, f])
-            peak, fit = max(peak, abs(value)), fit and abs(value) <= 1e140
+            peak, fit = max(peak, abs(value)), fit and bool(abs(value) <= 1e140)
             square += value * value if fit else 0.0
         if len(scales):
             scales[first + i], fit = 1 / math.sqrt(square) if square > 1e-280 else 0.0, fit and square > 1e-280

@@ -99,5 +99,5 @@ def test_working_memory_is_bounded_by_the_input(n, d, k):
     kmeans(X, k, max_iter=3, random_state=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    outputs, for_centers = 4 * n, 512 * k * (d + 16)
+    outputs, for_centers = 4 * n, 512 * k * (d + 16) + (n > 256 * k) * 256 * k * (8 * d + 64)  # a sample too
     assert peak <= 2 * X.nbytes + 64 * n + outputs + for_centers

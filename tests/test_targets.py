@@ -31,8 +31,9 @@ def test_the_engines_are_exact_on(cpu, features):
     run_again("engines", NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
 
 
-def test_no_kernel_reads_or_writes_out_of_range():
-    run_again("engines", "efforts", "constraints", "variants", "analysis", "inputs", "metrics", NUMBA_BOUNDSCHECK="1")
+@pytest.mark.parametrize("files", ["engines efforts inputs variants", "constraints analysis metrics streamed"])
+def test_no_kernel_reads_or_writes_out_of_range(files):
+    run_again(*files.split(), NUMBA_BOUNDSCHECK="1")
 
 
 def test_the_range_check_sees_a_vector_that_overruns():

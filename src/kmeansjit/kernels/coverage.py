@@ -109,7 +109,7 @@ def _cover_tiles(
 ) -> None:
     """Lower the ledger's costs by ``centers`` if ``commit``; else put what each would save in ``gains[part]``.
 
-    ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) of scratch that holds valid indices.
+    ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) of scratch.
     """
     k = len(centers.values)
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
@@ -125,6 +125,7 @@ def _cover_tiles(
             if idle_tiles >> t % FAN & 1:
                 continue
             count, p = keep_unmarked(for_node, n_near, tile_marks, t % FAN, for_tile), 0
+            simd.store(for_tile, count, simd.full(STRIP, np.int32(0)))  # a cost may score a few picks past the last
             current = simd.load(ledger.costs, t * LANES, LANES)
             while p < count:
                 costs = cost(tiles, t, centers, for_tile, p)

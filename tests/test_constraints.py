@@ -117,3 +117,14 @@ def test_a_whole_fit_keeps_its_size_limits(options):
 def test_impossible_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         kmeans(blobs(10, 2, 2), 3, **options)
+
+
+def test_many_rows_get_labels_that_no_exchange_improves():
+    X = blobs(40_000, 2, 3, spread=1)
+    result = kmeans(X, 5, init=X[:5], size_min=8000, size_max=8000, max_iter=2)
+    costs = naive.squared(X, result.centers)
+    chains = np.array([(costs - costs[:, [a]])[result.labels == a].min(axis=0) for a in range(5)])
+    for _ in range(3):
+        chains = (chains[:, :, None] + chains[None]).min(axis=1)
+    assert (result.sizes == 8000).all()
+    assert chains.diagonal().min() > -1e-9

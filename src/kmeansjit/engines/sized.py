@@ -1,5 +1,6 @@
 """Assignment within limits on the clusters' sizes."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,16 @@ from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.engine import Engine, padded_range
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.ordering import scattered
+from kmeansjit.engines.tables import subset
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import CHUNK, Centers
 from kmeansjit.kernels.transport import BALANCED, PAUSED, STUCK, Arcs, Flow, balance, label_at_prices, list_arcs
 
 MOST_SIZED_CLUSTERS = 2048
 """Each pair of clusters takes 44 bytes or more."""
-_LONGEST_LIST = 32
-"""Longer lists cost more to keep sorted than they save in refilling."""
+_THINNING, _THINNED_FROM, _FAR_OFF = 8, 30_000, 0.02
+"""With many rows, and over this share of them misplaced, prices are first found on every eighth row."""
 
 
 class SizeLimits(NamedTuple):
@@ -34,7 +37,7 @@ class SizedEngine(Engine):
     def __init__(self, layout: Layout, measure: Measure, limits: SizeLimits) -> None:
         super().__init__(layout, measure, k := limits.n_clusters)
         (*_, n, d), width = self.table, ceil_div(k + 1, CHUNK) * CHUNK
-        self.labels[:], listed = -1, min(max(n // k**2, 2), _LONGEST_LIST)
+        self.labels[:], listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
         keys, rows = np.empty((k, k, listed)), np.empty((k, k, listed), np.int32)
         self._arcs = Arcs(keys, rows, np.zeros((k, k), np.int32), np.empty((k, k)), np.full((k + 1, width), np.inf))
         scratch = np.empty(width), np.zeros(width, np.int32), np.empty(k + 1, np.intp), np.empty(k + 1)
@@ -69,15 +72,31 @@ class SizedEngine(Engine):
         self._arcs.front[:k, k] = np.where(flow.quotas < flow.most, 0, np.inf)
         self._arcs.front[k, :k] = np.where(flow.quotas > flow.least, 0, np.inf)
 
-    def assign(self, centers: Centers) -> None:
-        flow, k, (n_parts, n_workers, size), outcome = self._flow, self.k, self._cut, np.zeros(2, np.intp)
+    def _label(self, centers: Centers) -> int:
+        """At the present prices. Returns how many rows are misplaced, or 0 if one has no finite cost."""
+        (n_parts, n_workers, size), prices = self._cut, self._flow.prices
         label_at_prices.using(self.measure.cost.of_tile)(
-            n_parts, n_workers, self.table, self.layout.tiles, centers, self._everyone, flow.prices, size, self.labels
+            n_parts, n_workers, self.table, self.layout.tiles, centers, self._everyone, prices, size, self.labels
         )
         if self.labels.min() < 0:
-            return
+            return 0
         self._set_quotas()
-        if not flow.excess.any():
+        return int(np.abs(self._flow.excess).sum()) // 2
+
+    def _guess_prices(self, centers: Centers) -> None:
+        flow, n, count = self._flow, self.table.n, self.table.n // _THINNING
+        limits = SizeLimits(self.k, flow.least * count // n, ceil_div(flow.most * count, n))
+        thinned = SizedEngine(Layout(subset(self.table, scattered(n, count))), self.measure, limits)
+        thinned._flow.prices[:] = flow.prices
+        thinned.assign(centers)
+        flow.prices[:] = thinned._flow.prices
+
+    def assign(self, centers: Centers) -> None:
+        flow, k, n, outcome = self._flow, self.k, self.table.n, np.zeros(2, np.intp)
+        if (misplaced := self._label(centers)) > _FAR_OFF * n and n >= max(_THINNED_FROM, 200 * k):
+            self._guess_prices(centers)
+            misplaced = self._label(centers)
+        if not misplaced:
             return
         self._list(centers, self._everyone, self._everyone, k)
         while outcome[0] != BALANCED:

@@ -115,5 +115,5 @@ def kmeans_plusplus(
     indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:
         indices = input_rows[indices]
-    chosen = as_matrix(X)[indices]
+    chosen = as_matrix(rows.on_host(X))[indices]
     return (chosen.toarray() if is_sparse(chosen) else chosen).astype(rows.dtype), indices

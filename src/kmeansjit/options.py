@@ -137,7 +137,7 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
 
 def given_centers(init: Any, rows: Rows, n_clusters: int) -> Floats:
     """Centers from a user, checked and encoded."""
-    centers = numbers(init.toarray() if is_sparse(init) else init, "init").astype(np.float64)
+    centers = numbers(init.toarray() if is_sparse(init) else rows.on_host(init), "init").astype(np.float64)
     if centers.ndim != 2 or len(centers) != n_clusters:
         raise ValueError(f"init has shape {centers.shape}, not one row for each of {n_clusters} clusters")
     if not (finite := np.isfinite(centers).all(axis=1)).all():
@@ -173,7 +173,7 @@ def seeder_of(init: Any, X: Any = None) -> Seeder:
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         state = np.random.RandomState(rng.integers(2**31 - 1))
-        shown = as_matrix(X) if X is not None else rows.metric.decoded(rows.take(np.arange(rows.n_rows)))
+        shown = as_matrix(rows.on_host(X)) if X is not None else rows.metric.decoded(rows.take(np.arange(rows.n_rows)))
         return given_centers(init(shown.astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
 
     return Seeder(seed)

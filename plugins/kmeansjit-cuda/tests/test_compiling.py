@@ -1,53 +1,94 @@
 """Every kernel compiles for real cards. It needs the CUDA toolkit, and no GPU."""
 
+from contextlib import suppress
+from importlib import import_module
+from pkgutil import iter_modules
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
-from kmeansjit_cuda import assigning, summing, to_device
-from numba import cuda, from_dtype, types
+from kmeansjit_cuda import kernels, to_device
+from kmeansjit_cuda.rows import device_rows
+from kmeansjit_cuda.runtime import card as cards
+from kmeansjit_cuda.runtime.jit import Kernel
+from numba import cuda
 
-from kmeansjit.metrics import named
+from kmeansjit import Metric, Result
+from kmeansjit.contracts import Request
 
-pytestmark = pytest.mark.skipif(assigning.SIMULATED, reason="the simulator compiles nothing")
-INT, FLOAT = types.int64, types.float64
-FLOATS, LABELS, INTS, MATRIX = FLOAT[::1], types.int32[::1], INT[::1], FLOAT[:, ::1]
-CARDS = pytest.mark.parametrize("card", [(8, 0), (9, 0)])
-
-
-def ptx(kernel, card, *signature):
-    """Numba asks the current device how to compile a device function."""
-    with patch("numba.cuda.dispatcher.get_current_device", return_value=SimpleNamespace(compute_capability=card)):
-        return cuda.compile_ptx(kernel.py_func, types.void(*signature), cc=card)[0]
+pytestmark = pytest.mark.skipif(cards.SIMULATED or cuda.is_available(), reason="is for a machine without a GPU")
 
 
-@CARDS
-@pytest.mark.parametrize(("name", "dtype"), [("euclidean", "f4"), ("cosine", "f8"), ("manhattan", "f4")])
-def test_the_metrics_kernels(card, name, dtype):
-    kernels, real = assigning.build(named(name), np.dtype(dtype)), from_dtype(np.dtype(dtype))
-    rows = real[:, ::1]
-    assert "ld.shared" in ptx(kernels.assign, card, rows, INT, FLOATS, MATRIX, rows, FLOAT, real[::1], LABELS)
-    assert ".entry" in ptx(kernels.measure, card, rows, INT, FLOATS, MATRIX, real[::1], LABELS, FLOATS)
+class IdleCard(cards.SimulatedCard):
+    """Loads kernels and runs none, so that whatever is read from it is 0."""
+
+    def __init__(self, capability):
+        super().__init__()
+        self.capability, self.loaded = capability, {}
+
+    def read(self, pointer, size):
+        return np.zeros(size, np.uint8)
+
+    def load(self, cubin, name, shared_bytes):
+        self.loaded[name] = cubin
+        return name
+
+    def launch(self, *_):
+        pass
 
 
-@CARDS
-def test_the_other_kernels(card):
-    rows = types.float32[:, ::1]
-    for kernel, *signature in [
-        (summing.inspect_rows, rows, INT, INT, FLOATS, INTS),
-        (summing.move_rows, rows, INT, FLOATS, FLOATS, LABELS, LABELS, types.UniTuple(INT, 2), INTS, INTS),
-        (summing.find_peak, FLOATS, FLOATS, INTS),
-        (summing.sum_costs, FLOATS, FLOATS, LABELS, INTS, INTS),
-        (summing.sum_chances, FLOATS, FLOATS, FLOAT, FLOATS),
-        (summing.pick_rows, FLOATS, FLOATS, FLOAT, INTS, FLOATS, INTS),
-        (summing.gather_rows, rows, INT, FLOATS, INTS, MATRIX),
-        (summing.fill, INTS, INT),
-    ]:
-        assert ".entry" in ptx(kernel, card, *signature)
+@pytest.fixture(params=[(8, 0), (9, 0)], ids=str)
+def card(request, monkeypatch):
+    idle = IdleCard(request.param)
+    for module in "buffers", "jit":
+        monkeypatch.setattr(f"kmeansjit_cuda.runtime.{module}.card", lambda: idle)
+    for module in "source", "engines":
+        monkeypatch.setattr(f"kmeansjit_cuda.{module}.card", lambda: idle)
+    monkeypatch.setattr("kmeansjit_cuda.labeling.exported", lambda buffer: buffer)
+    device = SimpleNamespace(compute_capability=request.param)
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+    return idle
 
 
-@pytest.mark.skipif(cuda.is_available(), reason="needs a machine without a GPU")
+def use_everything(metric, dtype, d, k):
+    X, rng = np.ones((k, d), dtype), np.random.default_rng(0)
+    model, data = Result.from_centers(X, metric), to_device(X)
+    model.transform(data)
+    model.score(data)
+    with suppress(ValueError):
+        model.score(data, np.arange(k))
+    rows = device_rows(Request(data, None, model.metric))
+    rows.survey(X).attempt([0], [-1], rng)
+    rows.coverage().add_best(2, 1, rng)
+    rows.costliest(X, 1)
+    rows.bounding_box()
+    rows.medians()
+    rows.take([0])
+    with suppress(ValueError):
+        rows.sample(1, rng)
+    rows._assignment._by_row = True
+    rows.assign(X)
+
+
+def test_every_kernel_compiles(card):
+    use_everything("cosine", np.float32, 64, 300)
+    Result.from_centers(np.ones((40, 20), np.float32), "manhattan").predict(to_device(np.ones((3, 20), np.float32)))
+    modules = [import_module(f"{kernels.__name__}.{found.name}") for found in iter_modules(kernels.__path__)]
+    names = {value.name for module in modules for value in vars(module).values() if isinstance(value, Kernel)}
+    assert len(names) > 20
+    assert not [name for name in names if not any(name in entry for entry in card.loaded)]
+    assert all(cubin.startswith(b"\x7fELF") for cubin in card.loaded.values())
+
+
+def test_a_term_that_cannot_be_compiled_is_named(card):
+    def wordy(x, c):
+        return float(str(x))
+
+    model = Result(np.ones((2, 2)), Metric(term=wordy, center="mean"), *np.zeros((3, 2)))
+    with pytest.raises(TypeError, match="cannot compile the metric's functions for a GPU"):
+        model.predict(to_device(np.ones((3, 2))))
+
+
 def test_no_gpu_is_a_clear_error():
     with pytest.raises(RuntimeError, match="no CUDA device"):
         to_device(np.ones((3, 2)))

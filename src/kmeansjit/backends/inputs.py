@@ -71,6 +71,16 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X has {shape[1]} features; the limit is {MOST_FEATURES}")
 
 
+def checked_centers(centers: Any, d: int) -> Floats:
+    """A copy in float64."""
+    copy = np.array(centers, np.float64, order="C")
+    if copy.ndim != 2 or copy.shape[1] != d or not len(copy):
+        raise ValueError(f"centers have shape {copy.shape}, but X has {d} features")
+    if not np.abs(copy).max() <= LARGEST_VALUE:
+        raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
+    return copy
+
+
 def _canonical_csr(X: Any) -> Any:
     """A new matrix object, so that the user's is never touched, with indices proven to be in range."""
     check_shape(X.shape)

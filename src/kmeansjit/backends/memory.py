@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.backends.block import AssignedBlock, Labeling
-from kmeansjit.backends.inputs import LARGEST_VALUE
+from kmeansjit.backends.inputs import checked_centers
 from kmeansjit.backends.labeling import label_once
 from kmeansjit.backends.reading import Reading, read
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
@@ -111,11 +111,7 @@ class MemoryRows(Rows):
         """A checked copy that nobody can change, unless these already are the block's own."""
         if centers is self._block.centers or centers is self._block.latest_means:
             return centers
-        owned = np.array(centers, np.float64, order="C")
-        if owned.ndim != 2 or owned.shape[1] != self.n_features or not len(owned):
-            raise ValueError(f"centers have shape {owned.shape}, but the rows have {self.n_features} features")
-        if not np.abs(owned).max() <= LARGEST_VALUE:
-            raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
+        owned = checked_centers(centers, self.n_features)
         owned.flags.writeable = False
         return owned
 

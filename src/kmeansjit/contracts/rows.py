@@ -129,6 +129,10 @@ class Rows(ABC):
     def sizes(self, centers: Floats) -> Indices:
         """How many input rows have each label."""
 
+    def on_host(self, values: Any) -> Any:
+        """An array from the user, such as ``init``, in a form that NumPy reads. Only a device has to copy it."""
+        return values
+
     def expect(self, n_passes: int) -> None:
         """A hint that at most so many assignments are coming, so that preparing for more would not pay."""
         return

@@ -38,6 +38,14 @@ def _own(function: Callable[[float], float]) -> Op:
     return unary(formula(function), False)
 
 
+def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
+    """One for each feature, as a term gets them."""
+    params = np.asarray(0 if metric.params is None else metric.params, dtype)
+    if metric.term is not None and metric.takes_params(metric.term, 2) and params.shape not in {(), (d,)}:
+        raise ValueError(f"the metric's params have shape {params.shape}; give one number, or one for each of {d}")
+    return frozen(np.resize(params, d))
+
+
 class Measure:
     """The ops that compute a metric's reference cost. ``cost_scale`` turns that into the cost that users see.
 
@@ -67,20 +75,14 @@ class Measure:
             values = np.array(0 if metric.params is None else metric.params, self.dtype).reshape(-1)
             self.params, (self.cost, self.scorer) = RowFunction(values, address), WHOLE_ROWS
         elif metric.term is not None:
-            step = term_step(formula(metric.term), metric.fold, by_feature := metric.takes_params(metric.term, 2))
+            step = term_step(formula(metric.term), metric.fold, metric.takes_params(metric.term, 2))
             self.cost, self.scorer = term_forms(step, self._unary(metric.finish) if metric.finish else unchanged)
-            self.params = self._params(table.d, by_feature)
+            self.params = params_of(metric, table.d, self.dtype)
         self.spacing = SQUARED_SPACING if self.euclidean else term_spacing(self.to_output)
         self.row_cost = squared_sparse if self.sparse else self.cost.of_row
 
     def _unary(self, function: Callable[..., Any]) -> Op:
         return unary(formula(function), self.metric.takes_params(function, 1), self.whole_rows)
-
-    def _params(self, d: int, by_feature: bool) -> Any:
-        params = np.asarray(0 if self.metric.params is None else self.metric.params, self.dtype)
-        if by_feature and params.shape not in {(), (d,)}:
-            raise ValueError(f"the metric's params have shape {params.shape}; give one number, or one for each of {d}")
-        return frozen(np.resize(params, d))
 
     def no_finite_cost(self, row: int) -> ValueError:
         why = "raised, overflowed, or gave NaN or a negative number"

@@ -180,5 +180,7 @@ class MiniBatchKMeans(CentersEstimator):
             self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
             if self.compute_labels:
                 labeler = Labeler(rows.metric)
-                self.labels_, self.inertia_ = labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
+                self.labels_, self.inertia_ = labeler.labels_and_inertia(
+                    rows.on_host(X), self.cluster_centers_, rows.on_host(sample_weight)
+                )
         return self

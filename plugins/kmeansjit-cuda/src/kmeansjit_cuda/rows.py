@@ -1,190 +1,183 @@
-"""The back end. Rows, labels and costs stay on the device, and an iteration copies back one small array."""
+"""The back end. Rows, labels and costs stay on the device."""
 
-import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
-from kmeansjit.blocks import BlockedRows, Part
-from kmeansjit.contracts import CenterRule, Floats, Indices, Request, Rows, Step
-from kmeansjit_cuda import summing
-from kmeansjit_cuda.assigning import THREADS, build
-from kmeansjit_cuda.source import Source, require_bytes
-from kmeansjit_cuda.summing import BAD_ROW, BIAS, CHANGED, CHUNK, LIMBS, PEAK, joined
+from kmeansjit import Metric, porting
+from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey
+from kmeansjit_cuda import clusters, costs, drawing, on_device
+from kmeansjit_cuda.assignment import Assignment
+from kmeansjit_cuda.coverage import DeviceCoverage
+from kmeansjit_cuda.engines import Assigner, ceil_div, measure
+from kmeansjit_cuda.holding import Holding, plain
+from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, strike_rows
+from kmeansjit_cuda.kernels.sums import COUNT, SHIFT, WEIGHT
+from kmeansjit_cuda.kernels.table import bound_features
+from kmeansjit_cuda.runtime.buffers import NOTHING, Buffer, empty, exported, upload
+from kmeansjit_cuda.source import Source, gathered, on_host
 
-_FLAGS = 3
-_ROW_BYTES = 32
+_NOISE, _UNIT_NOISE = 2e-31, 1e-28
+"""Equal rows can differ from their mean by rounding: this share of its squared length, or more if they are scaled."""
+_BOUNDING_THREADS = 1 << 16
+_LEAST_SAMPLE = 1 << 16
+"""Of rows that do not fit, a sample has at most a block's, or this many."""
 
 
-def _launch(kernel: Any, count: int, *args: Any) -> None:
-    kernel[-(-count // THREADS), THREADS](*args)
-
-
-def _filled(count: int, value: int, dtype: Any) -> Any:
-    _launch(summing.fill, count, values := cuda.device_array(count, dtype), value)
-    return values
-
-
-class _Means:
-    """The one thing that a mean's rule asks of a block."""
-
-    def __init__(self, means: Floats, weights: Floats) -> None:
-        self.means = lambda: (means, weights)
+def device_rows(request: Request) -> "DeviceRows":
+    request.refuse("a GPU", "algorithm", "nan_policy", "memory_limit", "trim", "size_min", "size_max")
+    costs.check(metric := request.metric)
+    source, rule = Source.of(request.X), metric.center
+    assert isinstance(rule, CenterRule)
+    if rule.needs_whole_clusters and (source.block_rows or not isinstance(rule, porting.Median)):
+        why = "it finds means, and medians of rows that fit in its memory"
+        raise ValueError(f"the centers of {metric!r} are not supported for a GPU: {why}")
+    return (DeviceRows if source.block_rows else ResidentRows)(source, request.sample_weight, metric)
 
 
 class DeviceRows(Rows):
-    def __init__(self, request: Request, labels_only: bool = False) -> None:
-        metric = self.metric = request.metric
-        request.refuse("a GPU", "algorithm", "nan_policy", "memory_limit")
-        if not labels_only:
-            BlockedRows.check(request, "a GPU")
-        if metric.encode or metric.distance or (metric.fit and metric.params is None):
-            raise ValueError(f"{metric!r} is not supported for a GPU, which takes no encode, fit or distance")
-        self._source = source = Source.of(request.X)
-        (self.n_rows, self.n_features), self.dtype, n = source.shape, source.dtype, source.shape[0]
-        if n >= 2**31:
-            raise ValueError(f"X has {n} rows; a GPU takes at most {2**31 - 1}")
-        require_bytes(_ROW_BYTES * n)
-        local = Part(request._replace(X=np.ones((1, self.n_features), self.dtype), sample_weight=None), 0).rows
-        assert local is not None
-        self._local, self._kernels, self._cost_scale = local, build(metric, self.dtype), 0.5 if metric.unit_rows else 1
-        params = np.asarray(0 if metric.params is None else metric.params, self.dtype)
-        self._params = cuda.to_device(np.resize(params, self.n_features))
-        self._labels, self._costs = cuda.device_array(n, np.int32), cuda.device_array(n)
-        self._scales, self._k = cuda.device_array(n * metric.unit_rows), 0
-        weights = self._checked_weights(request.sample_weight)
-        self._weights, self.total_weight = cuda.to_device(weights), float(weights.sum()) if len(weights) else float(n)
-        heaviest, peak = math.frexp(weights.max(initial=0) or 1)[1], self._inspect()
-        self._exponents = (1 if metric.unit_rows else peak) + heaviest, heaviest
+    """What rows that are sent in blocks can do too. It is also the one ``Block`` that a center rule reads.
 
-    def _checked_weights(self, given: Any) -> Floats:
-        if given is None:
-            return np.empty(0)
-        given = cuda.as_cuda_array(given).copy_to_host() if hasattr(given, "__cuda_array_interface__") else given
-        weights = np.array(given, float)
-        if weights.shape != (self.n_rows,) or not ((weights >= 0) & (weights < 1e140)).all() or not weights.any():
-            raise ValueError(f"sample_weight must be {self.n_rows} finite, non-negative numbers, not all zero")
-        return weights
+    Rows of weight 0 stay, and are passed over.
+    """
 
-    def _inspect(self) -> int:
-        """Refuses bad values, and returns an exponent that is above them all."""
-        on_device = _filled(_FLAGS, 0, np.int64)
-        for first, block in self._source.blocks():
-            _launch(summing.inspect_rows, len(block), block, first, self.n_rows, self._scales, on_device)
-        if (flags := on_device.copy_to_host())[BAD_ROW]:
-            why = "NaN, infinity or a value past 1e140" + ", or no direction" * self.metric.unit_rows
-            raise ValueError(f"X has {why} in row {self.n_rows - flags[BAD_ROW]}")
-        return int(flags[PEAK]) - BIAS
+    def __init__(self, source: Source, weights: Any, metric: Metric) -> None:
+        self._holding = holding = Holding(source, weights, metric)
+        self.metric, self.n_rows, self.n_features, self.dtype = metric, holding.n, holding.d, source.output_dtype
+        self._by_weight, self._assigner = Chances(holding.n, holding.weights, NOTHING, 1.0, 0.0), Assigner(holding)
+        self.total_weight = float(drawing.chunk_totals(self._by_weight).sum() if len(holding.weights) else holding.n)
+        self._last: Assignment | None = None
 
-    def _pass(self, centers: Any, relabel: bool = True) -> Any:
-        """Labels and measures each block, and yields it while it is on the device."""
-        exact, rough = np.array(centers, float, order="C"), np.array(centers, self.dtype, order="C")
-        if exact.ndim != 2 or exact.shape[1] != self.n_features:
-            raise ValueError(f"X has {self.n_features} features, but the centers have shape {exact.shape}")
-        error = np.linalg.norm(exact - rough, axis=1).max() * 1.001 + self.metric.unit_rows * np.finfo(self.dtype).eps
-        exact, rough, (assign, measure, block_rows) = cuda.to_device(exact), cuda.to_device(rough), self._kernels
-        for first, block in self._source.blocks():
-            if relabel:
-                launch = assign[-(-len(block) // block_rows), THREADS]
-                launch(block, first, self._scales, exact, rough, float(error), self._params, self._labels)
-            _launch(measure, len(block), block, first, self._scales, exact, self._params, self._labels, self._costs)
-            yield first, block
+    @property
+    def _assignment(self) -> Assignment:
+        if self._last is None or self._last.means is None:
+            raise ValueError("assign the rows to centers first")
+        return self._last
 
-    def _check(self, flags: Any) -> None:
-        if flags[BAD_ROW]:
-            row, names = self.n_rows - flags[BAD_ROW], self.metric.function_names
-            raise ValueError(f"row {row} of X has no finite cost: the metric's {names} overflowed or gave NaN")
+    def _like(self, values: Buffer, weights: Any) -> "ResidentRows":
+        rows = ResidentRows(Source(values), weights, self.metric)
+        rows.dtype = self.dtype
+        return rows
 
-    def label(self, centers: Any) -> Any:
-        list(self._pass(centers))
-        _launch(summing.find_peak, self.n_rows, self._costs, self._weights, flags := _filled(_FLAGS, 0, np.int64))
-        self._check(flags.copy_to_host())
-        return self._labels
-
-    def assign(self, centers: Floats) -> Step:
-        (k, d), n = np.shape(centers), self.n_rows
-        fresh = _FLAGS + LIMBS * k
-        if k != self._k:
-            self._k, self._counted = k, _filled(n, -1, np.int32)
-            self._report = _filled(fresh + LIMBS * k * (d + 2), 0, np.int64)
-        flags, cost_sums, sums = self._report[:_FLAGS], self._report[_FLAGS:fresh], self._report[fresh:]
-        _launch(summing.fill, fresh, self._report[:fresh], 0)
-        for first, block in self._pass(centers):
-            by_row = self._scales, self._weights, self._labels, self._counted
-            _launch(summing.move_rows, len(block), block, first, *by_row, self._exponents, sums, flags)
-        _launch(summing.find_peak, n, self._costs, self._weights, flags)
-        _launch(summing.sum_costs, n, self._costs, self._weights, self._labels, flags, cost_sums)
-        self._check(report := self._report.copy_to_host())
-        limbs = report[fresh:].reshape(k, d + 2, LIMBS)
-        totals, weights = (
-            joined(limbs[:, :d], self._exponents[0]).reshape(k, d),
-            joined(limbs[:, d], self._exponents[1]),
-        )
-        means = np.divide(totals, weights[:, None], out=np.array(centers, float), where=weights[:, None] > 0)
-        costs = joined(report[_FLAGS:fresh], int(report[PEAK]) - BIAS) * self._cost_scale
-        self._means, self._sizes = _Means(means, weights), limbs[:, d + 1, 0].copy()
-        return Step(float(costs.sum()), bool(report[CHANGED]), weights, costs)
-
-    def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
-        return rule.accumulate(self._means, centers)  # type: ignore[arg-type]
+    def on_host(self, values: Any) -> Any:
+        return on_host(values) if on_device(values) else values
 
     def take(self, indices: Indices) -> Floats:
-        indices = np.array(indices, np.int64).reshape(-1)
-        if not len(indices):
-            return np.empty((0, self.n_features))
-        if not 0 <= indices.min() <= indices.max() < self.n_rows:
-            raise IndexError(f"row indices must be integers from 0 to {self.n_rows - 1}")
-        wanted, out = cuda.to_device(indices), cuda.device_array((len(indices), self.n_features))
-        for first, block in self._source.blocks():
-            _launch(summing.gather_rows, len(indices), block, first, self._scales, wanted, out)
-        return out.copy_to_host()
+        return self._holding.take(upload(porting.row_indices(indices, self.n_rows), np.int64))
 
-    def _draws(self, spots: Floats, by_cost: float) -> tuple[Indices, Floats]:
-        """The row at each spot from 0 to 1 along the rows' chances, and the weight that each draw stands for."""
-        totals = cuda.device_array(-(-self.n_rows // CHUNK))
-        _launch(summing.sum_chances, len(totals), self._costs, self._weights, by_cost, totals)
-        running = np.cumsum([0, *totals.copy_to_host()])
-        targets = np.minimum(spots * running[-1], np.nextafter(running[-1], 0))
-        chunks = running.searchsorted(targets, "right") - 1
-        within, picked = cuda.to_device(targets - running[chunks]), cuda.device_array(len(spots), np.int64)
-        _launch(
-            summing.pick_rows, len(spots), self._costs, self._weights, by_cost, cuda.to_device(chunks), within, picked
-        )
-        return picked.copy_to_host(), within.copy_to_host() * running[-1] / len(spots)
+    def weigh(self, indices: Indices) -> Floats:
+        indices, weights = porting.row_indices(indices, self.n_rows), self._holding.weights
+        return gathered(weights, upload(indices, np.int64)).read() if len(weights) else np.ones(len(indices))
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
-        return np.array(list(dict.fromkeys(self._draws(rng.random(2 * count), 0.0)[0].tolist()))[:count])
+        if not len(self._holding.weights):
+            return rng.choice(self.n_rows, min(count, self.n_rows), replace=False)
+        picked = drawing.drawn(self._by_weight, rng.random(2 * count))[0].read()
+        return picked[np.sort(np.unique(picked, return_index=True)[1])][:count]
 
-    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        if count >= self.n_rows:
-            weights = self._weights.copy_to_host() if len(self._weights) else None
-            return self.holding(self.take(np.arange(self.n_rows)).astype(self.dtype), weights)
-        inertia = 0.0 if centers is None else self.assign(centers).inertia / self._cost_scale
-        rows, weights = self._draws(
-            (np.arange(count) + rng.random(count)) / count, inertia and self.total_weight / inertia
-        )
-        rows, places = np.unique(rows, return_inverse=True)
-        return self.holding(self.take(rows).astype(self.dtype), np.bincount(places, weights).astype(float))
+    def assign(self, centers: Floats) -> Step:
+        if np.ndim(centers) != 2 or np.shape(centers)[1] != self.n_features or not len(centers):
+            raise ValueError(f"centers have shape {np.shape(centers)}, but the rows have {self.n_features} features")
+        if self._last is None or self._last.k != len(centers):
+            self._last = None  # its memory is needed first
+            self._last = Assignment(self._holding, self._assigner, len(centers))
+        return self._last.assign(centers)
 
-    def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
-        """Clusters seldom run empty, so the costs are ranked on the host."""
-        list(self._pass(centers, relabel=False))
-        costs = self._costs.copy_to_host() * (self._weights.copy_to_host() > 0 if len(self._weights) else 1)
-        worst = np.argsort(-costs, kind="stable")[
-            : min(np.count_nonzero(costs > 1e-28 * self.metric.unit_rows), 64 * count)
-        ]
-        firsts = np.sort(np.unique(rows := self.take(worst), axis=0, return_index=True)[1])[:count]
-        return rows[firsts], costs[worst[firsts]] * self._cost_scale
+    def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
+        return rule.accumulate(self, centers)  # type: ignore[arg-type]
 
-    def labels(self, centers: Floats) -> Any:
-        return self._labels
-
-    def sizes(self, centers: Floats) -> Indices:
-        return self._sizes
+    def means(self) -> tuple[Floats, Floats]:
+        return self._assignment.means, self._assignment.facts[WEIGHT]
 
     def shift(self, before: Floats, after: Floats) -> Floats:
-        return self._local.shift(before, after)
+        holding, last = self._holding, self._last
+        if before.shape != after.shape or before.shape[1:] != (self.n_features,):
+            raise ValueError(f"cannot pair centers of shapes {before.shape} and {after.shape}")
+        if self.metric.is_euclidean and last is not None and before is last.centers and after is last.means:
+            return last.facts[SHIFT] * holding.cost_scale
+        pairs, shifts = upload(np.arange(len(after)), np.int32), empty(len(after))
+        measure(holding, plain(upload(before, np.float64)), upload(after, np.float64), pairs, shifts)
+        return shifts.read()
+
+    def _costs(self, centers: Floats) -> Buffer:
+        """Padded with zeros to whole chunks."""
+        if np.shape(centers) != self._assignment.means.shape:
+            raise ValueError("assign the rows to as many centers first")
+        found, there = empty(ceil_div(self.n_rows, CHUNK) * CHUNK).fill(0), upload(centers, np.float64)
+        for rows, table in self._holding.blocks():
+            measure(self._holding, table, there, self._assignment.labels[rows], found[rows])
+        return found
+
+    def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
+        holding, waiting, labels = self._holding, self._costs(centers), self._assignment.labels
+        share = (_UNIT_NOISE if self.metric.unit_rows else _NOISE) * self.metric.is_euclidean
+        noise, worst, their_costs = upload(share * np.vecdot(centers, centers)), centers[:0], np.empty(0)
+        fresh = worst
+        while len(worst) < count:
+            for rows, table in holding.blocks():
+                strike_rows.over(len(table.X), table, labels[rows], noise, upload(fresh), waiting[rows])
+            places, found = drawing.greatest(waiting, 4 * count)
+            if not len(places):
+                break
+            candidates = self.take(places) + 0.0
+            firsts = np.sort(np.unique(candidates, axis=0, return_index=True)[1])[: count - len(worst)]
+            worst, their_costs = np.vstack([worst, fresh := candidates[firsts]]), np.append(their_costs, found[firsts])
+        return worst, their_costs
+
+    def labels(self, centers: Floats) -> Any:
+        return exported(self._assignment.labels)
+
+    def sizes(self, centers: Floats) -> Indices:
+        return self._assignment.facts[COUNT].astype(np.intp)
+
+    def costs(self, centers: Floats) -> Any:
+        return exported(self._costs(centers)[: self.n_rows])
+
+    def bounding_box(self) -> tuple[Floats, Floats]:
+        lows, highs, shape = [], [], (ceil_div(min(_BOUNDING_THREADS, self.n_rows), self.n_features), self.n_features)
+        for _, table in self._holding.blocks():
+            bound_features.over(shape[0] * shape[1], table, low := empty(*shape), high := empty(*shape))
+            lows.append(low.read().min(axis=0))
+            highs.append(high.read().max(axis=0))
+        return np.min(lows, axis=0), np.max(highs, axis=0)
+
+    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
+        """Half of the draws go by weight and half by cost, as in memory. Draws are stratified."""
+        holding, chances = self._holding, self._by_weight
+        count = min(count, max(holding.source.block_rows or count, _LEAST_SAMPLE))
+        if count >= self.n_rows:
+            return self._like(holding.source.take(upload(np.arange(self.n_rows)), holding.real), holding.weights)
+        if centers is not None and (inertia := self.assign(centers).inertia) > 0:
+            chances = chances._replace(costs=self._costs(centers), by_cost=self.total_weight / inertia)
+        picked, weights = drawing.drawn(chances, (np.arange(count) + rng.random(count)) / count)
+        return self._like(holding.source.take(picked, holding.real), weights)
 
     def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
-        return self._local.holding(points, weights)
+        return self._like(upload(points, np.float64), weights)
+
+
+class ResidentRows(DeviceRows):
+    one_block = True
+
+    def medians(self) -> Floats:
+        return clusters.medians(self._holding, self._assignment)
+
+    def coverage(self) -> Coverage:
+        return DeviceCoverage(self._holding)
+
+    def split(self, centers: Floats) -> list[Rows | None]:
+        filled, holding = self.assign(centers).weights > 0, self._holding
+        rows = clusters.Sorted(holding, self._assignment)
+        values = holding.source.take(rows.order, holding.real)
+        parts = [slice(*ends) for ends in pairwise(rows.starts.tolist())]
+        return [
+            self._like(values[own], rows.weights[own]) if has else None for own, has in zip(parts, filled, strict=True)
+        ]
+
+    def survey(self, centers: Floats) -> Survey:
+        if len(centers) < 2:
+            raise ValueError("a survey needs two or more centers")
+        self.assign(centers)
+        start = self._assignment.means if self.metric.is_euclidean else np.array(centers, np.float64)
+        return clusters.DeviceSurvey(self._holding, self._assignment, start)

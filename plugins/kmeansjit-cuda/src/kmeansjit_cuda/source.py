@@ -4,51 +4,76 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numpy.typing import NDArray
+
+from kmeansjit import porting
+from kmeansjit_cuda import on_device
+from kmeansjit_cuda.kernels.table import gather_rows
+from kmeansjit_cuda.runtime.buffers import Buffer, borrowed, empty, upload
+from kmeansjit_cuda.runtime.card import card
+
+_ROOM = 3
+"""Rows take up to this many times their size, with their narrow copy."""
 
 
-def free_bytes() -> float:
-    if not cuda.is_available():
-        raise RuntimeError("no CUDA device is available; pass the NumPy array itself to cluster on the CPU")
-    return float(cuda.current_context().get_memory_info().free)
+def numeric(array: Any, name: str) -> Buffer:
+    """A device array of real numbers, in place."""
+    if (buffer := borrowed(array)).dtype.kind not in "biuf":
+        raise TypeError(f"{name} has dtype {getattr(array, 'dtype', buffer.dtype)}; convert it to float32")
+    return buffer
 
 
-def require_bytes(needed: int) -> None:
-    if needed > (free := free_bytes()):
-        raise MemoryError(f"this needs {needed / 1e9:.2f} GB of GPU memory besides X, and {free / 1e9:.2f} GB is free")
+def gathered(X: Buffer, indices: Buffer, dtype: Any = None) -> Buffer:
+    """Some rows of a 2D array, or elements of a 1D one. An empty array stays empty."""
+    if not len(X):
+        return X
+    out = empty(len(indices), *X.shape[1:], dtype=dtype or X.dtype)
+    gather_rows.over(out.size, X.as_matrix(), 0, indices, out.viewed(len(out), X.size // len(X)))
+    return out
 
 
 class Source:
-    """``array`` is on the device, unless ``block_rows`` is set."""
+    """``array`` is a ``Buffer``, or a NumPy array that is sent ``block_rows`` at a time."""
 
     __cuda_ndarray__ = True
 
     def __init__(self, array: Any, block_rows: int | None = None) -> None:
-        if len(array.shape) != 2 or 0 in array.shape:
-            raise ValueError(f"X must be 2D and not empty, but has shape {tuple(array.shape)}")
-        if array.dtype not in (np.float32, np.float64):
-            raise TypeError(f"X must be float32 or float64 on a GPU, not {array.dtype}")
-        self.array, self.block_rows, self.shape, self.dtype = array, block_rows, array.shape, np.dtype(array.dtype)
+        porting.check_shape(array.shape)
+        self.array, self.block_rows, self.shape, self.dtype = array, block_rows, array.shape, array.dtype
+        self.output_dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
 
     @classmethod
     def of(cls, X: Any) -> "Source":
-        """In place."""
-        if isinstance(X, Source):
-            return X
-        return cls(X if hasattr(type(X), "__cuda_ndarray__") else cuda.as_cuda_array(X))
+        return X if isinstance(X, Source) else cls(numeric(X, "X"))
 
     @classmethod
     def from_host(cls, X: Any, device_bytes: int | None) -> "Source":
-        free, X = free_bytes(), np.asarray(X)
-        on_host = cls(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64))
-        if (size := on_host.array.nbytes) <= (room := device_bytes or free / 2):
-            return cls(cuda.to_device(on_host.array))
-        return cls(on_host.array, max(int(len(X) * room / size / 2), 1))
+        if on_device(X):
+            return cls.of(X)
+        room = card().free_bytes() // _ROOM if device_bytes is None else device_bytes
+        if not isinstance(X := porting.as_matrix(X), np.ndarray):
+            raise TypeError("sparse X is not supported for a GPU; pass X.toarray()")
+        if (size := X.size * max(X.itemsize, 4)) <= room:
+            return cls(upload(X))
+        return cls(X, max(len(X) * room // size // _ROOM, 1))
 
-    def blocks(self) -> Iterator[tuple[int, Any]]:
-        """Each block's first row, and the block on the device."""
-        if self.block_rows is None:
-            yield 0, self.array
-            return
-        for first in range(0, self.shape[0], self.block_rows):
-            yield first, cuda.to_device(self.array[first : first + self.block_rows])
+    def blocks(self) -> Iterator[tuple[slice, Buffer]]:
+        """Each block's rows, and the block on the device."""
+        n = self.shape[0]
+        for first in range(0, n, step := self.block_rows or n):
+            rows = slice(first, min(first + step, n))
+            yield rows, (upload(self.array[rows]) if self.block_rows else self.array).strided()
+
+    def take(self, indices: Buffer, dtype: Any) -> Buffer:
+        """Rows as they were given."""
+        if self.block_rows:
+            return upload(self.array[indices.read()], dtype)
+        return gathered(self.array, indices, dtype)
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    """A copy of a device array of one or two dimensions, in float64."""
+    array = values.array if isinstance(values, Source) else numeric(values, "the array")
+    if isinstance(array, np.ndarray):
+        return array
+    return gathered(array, upload(np.arange(len(array))), np.float64).read()

@@ -1,0 +1,105 @@
+"""Lloyd's step for one number of clusters. It waits for the device once, for one array."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.contracts import Floats, Step
+from kmeansjit_cuda.engines import Assigner, ceil_div, measure
+from kmeansjit_cuda.holding import Holding, plain
+from kmeansjit_cuda.kernels.screen import RADIUS_EXPONENT
+from kmeansjit_cuda.kernels.sums import (
+    CHANGED,
+    COST,
+    DOUBT,
+    FAILED_ROW,
+    LEAST_EXPONENT,
+    MEASURED,
+    N_FACTS,
+    N_FLAGS,
+    WEIGHT,
+    Sums,
+    find_peak,
+    move_rows,
+    report_clusters,
+    sum_costs,
+)
+from kmeansjit_cuda.kernels.table import BAD_ROW, LARGEST_VALUE, N_FINDINGS
+from kmeansjit_cuda.kernels.together import SPAN
+from kmeansjit_cuda.runtime.buffers import NOTHING, empty, upload
+from kmeansjit_cuda.runtime.jit import WARP
+
+_LEAST_BITS, _MOST_BITS = 80, 960
+"""In a sum. Between these, it has as many as make it exact."""
+_QUIET_SUMS, _MOST_COPIES = 1 << 15, 32
+"""Atomic additions seldom meet if they are spread over this many sums."""
+_LOST_DIGITS = 2.0**20
+"""If the sums behind an inertia are this much larger than it is, it is summed row by row from then on."""
+
+
+def _limbs(k: int, bits: int, n_bits: int, n_columns: int) -> Any:
+    copies = min(1 << (_QUIET_SUMS // (k * n_columns) or 1).bit_length() - 1, _MOST_COPIES)
+    return empty(copies, k, ceil_div(n_bits, bits), n_columns, dtype=np.int64).fill(0)
+
+
+def _empty_sums(holding: Holding, k: int, bits: int) -> Sums:
+    (high, low), (heavy, light), dtype = holding.exponents, holding.weight_exponents, holding.source.dtype
+    short = (dtype == np.float32 or dtype.itemsize <= 2) and not len(holding.weights) and not len(holding.scales)
+    n_bits = min(max(high - low + (25 if short else 54), _LEAST_BITS) + heavy - light, _MOST_BITS)
+    tops = np.array([high + heavy] * holding.d + [2 * RADIUS_EXPONENT + heavy, heavy, 1]).clip(LEAST_EXPONENT)
+    counted = empty(holding.n, dtype=np.int32).fill(255)
+    return Sums(_limbs(k, bits, n_bits, holding.d + 3), upload(np.ldexp(1.0, bits - tops)), 2.0**bits, counted)
+
+
+class Assignment:
+    """After ``assign``, ``means`` and the (N_FACTS, k) ``facts`` belong to ``labels`` and ``centers``.
+
+    The means also stay on the device, where the next step finds them.
+    """
+
+    centers: Floats | None = None
+    means: Any = None
+    facts: Floats
+
+    def __init__(self, holding: Holding, assigner: Assigner, k: int) -> None:
+        self._holding, self._assigner, self.k, n, d = holding, assigner, k, holding.n, holding.d
+        self._bits, self.labels = 62 - n.bit_length(), empty(n, dtype=np.int32)
+        self._sums, self._by_row = _empty_sums(holding, k, self._bits), not holding.metric.is_euclidean
+        self._report = report = empty(k * (d + N_FACTS) + N_FLAGS + N_FINDINGS)
+        self._centers, self._facts = report.viewed(k, d), report[k * d :].viewed(N_FACTS, k)
+        self._flags = report[k * (d + N_FACTS) :].viewed(N_FLAGS + N_FINDINGS, dtype=np.int64)
+
+    def assign(self, centers: Floats) -> Step:
+        holding, flags, earlier, self.means = self._holding, self._flags.fill(0), self.means, None
+        if centers is not earlier:
+            self._centers.write(centers)
+            holding.inspect(plain(self._centers, empty(self.k)), flags[N_FLAGS:])
+        costs, lanes = empty(holding.n * self._by_row), min(WARP, 1 << (holding.d + 2).bit_length())
+        for rows, table in self._assigner.label(self._centers, self.labels, costs, flags[MEASURED:]):
+            labels, sums = self.labels[rows], self._sums._replace(counted=self._sums.counted[rows])
+            move_rows(ceil_div(len(labels), SPAN), table, holding.frame, labels, sums, lanes, flags)
+            if self._by_row and holding.metric.is_euclidean:
+                measure(holding, table, self._centers, labels, costs[rows])
+        means, self.facts, found = self._read_report(costs)
+        if found[N_FLAGS + BAD_ROW]:
+            raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
+        if found[FAILED_ROW]:
+            raise holding.no_finite_cost(int(found[FAILED_ROW]))
+        self._assigner.review(self.k, int(found[MEASURED]))
+        inertia, doubt = self.facts[COST : DOUBT + 1].sum(axis=1).tolist()
+        if not doubt <= _LOST_DIGITS * inertia:
+            self._by_row = True
+            return self.assign(centers)._replace(any_changed=bool(found[CHANGED]))
+        self.centers, self.means, scale = centers, means, 1 if self._by_row else holding.cost_scale
+        return Step(inertia * scale, bool(found[CHANGED]), self.facts[WEIGHT].copy(), self.facts[COST] * scale)
+
+    def _read_report(self, costs: Any) -> tuple[Floats, Floats, Any]:
+        holding, flags, limbs, k = self._holding, self._flags, NOTHING.viewed(0, 0, 0, 0, dtype=np.int64), self.k
+        if len(costs):
+            limbs = _limbs(k, self._bits, _LEAST_BITS, 1)
+            find_peak.over(len(costs), costs, holding.weights, flags)
+            sum_costs.over(len(costs), costs, holding.weights, self.labels, flags, limbs, self._sums.base)
+        report_clusters(k, self._sums, holding.frame, limbs, flags, self._centers, self._facts)
+        (report := self._report.read()).flags.writeable = False
+        means, facts = report[: self._centers.size], report[self._centers.size : -len(flags)]
+        return means.reshape(k, -1), facts.reshape(-1, k), report[-len(flags) :].view(np.int64)

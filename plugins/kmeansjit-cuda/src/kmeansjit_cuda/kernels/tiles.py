@@ -1,0 +1,137 @@
+"""Any metric's costs, with four rows and a panel of centers in each thread's registers.
+
+``tiles`` is (d, padded n): the rows in a frame, transposed. ``panels`` is (n_panels, d, width): the centers, likewise.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, load_four, read, unrolled
+from kmeansjit_cuda.kernels.reference import Cost
+from kmeansjit_cuda.kernels.table import Frame, Table, framed, scale_of
+from kmeansjit_cuda.runtime.card import SIMULATED
+from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
+
+NARROW, WIDE = (4, 8) if SIMULATED else (16, 32)
+"""Widths of a panel. A wide one reads the rows half as often, and fits in registers only in float32."""
+TILE_THREADS = THREADS // 2
+STAGED = 32 if SIMULATED else 2048
+"""Values of the panels in shared memory at a time."""
+_QUARTERS = WIDE // 4
+
+
+def tile_kernel(function: Any) -> Kernel:
+    return Kernel(function, TILE_THREADS)
+
+
+@Kernel
+def transpose_rows(table: Table, frame: Frame, order: Any, tiles: Any) -> None:
+    """A thread for each column of ``tiles``. The padding repeats the last row."""
+    place = cuda.grid(1)
+    i = min(place, len(table.X) - 1)
+    i = order[i] if len(order) else i
+    scale = scale_of(table, i)
+    for f in range(len(tiles)):
+        tiles[f, place] = framed(frame, read(table.X, i, f) * scale, f)
+
+
+@Kernel
+def fill_panels(centers: Any, frame: Frame, panels: Any) -> None:
+    """A thread for each value. The padding loses: it is infinitely far in a frame, and else repeats the last center."""
+    line, column = divmod(np.int64(cuda.grid(1)), panels.shape[2])
+    p, f = divmod(line, panels.shape[1])
+    if p < len(panels):
+        j = p * panels.shape[2] + column
+        value = framed(frame, read(centers, min(j, len(centers) - 1), f), f)
+        panels[p, f, column] = math.inf if j >= len(centers) and len(frame.origin) else value
+
+
+@device
+def _clear(c: int, sums: Any) -> None:
+    for r in range(4):
+        sums[c, r] = 0
+
+
+@device
+def _fold_in(quarter: int, cost: Cost, width: Any, sums: Any, rows: Any, staged: Any, at: int, p: Any) -> None:
+    if 4 * quarter < width():
+        centers = load_four(staged, at + 4 * quarter)
+        for c in range(4):
+            for r in range(4):
+                sums[4 * quarter + c, r] = cost.step(sums[4 * quarter + c, r], rows[r], centers[c], p)
+
+
+@device
+def panel_sums(cost: Cost, width: Any, tiles: Any, i: int, panels: Any, p: int, staged: Any, sums: Any) -> None:
+    """(WIDE, 4) ``sums`` become the folded terms of panel ``p`` and rows ``i`` to ``i + 3``.
+
+    The whole block must call it, for each panel in turn from the first.
+    """
+    d, n = tiles.shape
+    unrolled(WIDE, _clear, (sums,))
+    coming, at = load_four(tiles, i), p * d * width()
+    for f in range(d):
+        if at & (STAGED - 1) == 0:
+            cuda.syncthreads()
+            for place in range(4 * cuda.threadIdx.x, min(STAGED, panels.size - at), 4 * TILE_THREADS):
+                staged[place], staged[place + 1], staged[place + 2], staged[place + 3] = load_four(panels, at + place)
+            cuda.syncthreads()
+        rows, coming = coming, load_four(tiles, min(f + 1, d - 1) * n + i)
+        unrolled(_QUARTERS, _fold_in, (cost, width, sums, rows, staged, at & (STAGED - 1), cost.params[f]))
+        at += width()
+
+
+@device
+def _rank(c: int, cost: Cost, width: Any, sums: Any, first: int, p: Any, best: Any, second: Any, nearest: Any) -> None:
+    if c < width():
+        for r in range(4):
+            found = cost.finish(sums[c, r], p)
+            if cost.euclidean():
+                second[r] = min(second[r], max(found, best[r]))
+            elif not found >= 0:
+                found = sums.dtype.type(-1)
+            nearest[r] = first + c if found < best[r] else nearest[r]
+            best[r] = min(found, best[r])
+
+
+@tile_kernel
+def label_tiles(
+    cost: Cost,
+    width: Any,
+    tiles: Any,
+    panels: Any,
+    squares: Any,
+    scale: float,
+    floor: float,
+    doubt: int,
+    labels: Any,
+    costs: Any,
+) -> None:
+    """A plugin's cost is exact, and goes to ``costs``; a row without a finite one gets -1.
+
+    A Euclidean distance ``D`` is off by at most ``eps * |row|`` from rounding the row and the center into the frame,
+    ``(d + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow. A row whose best two are
+    closer than that gets the label ``doubt``.
+    """
+    real, first = tiles.dtype.type, 4 * np.int64(cuda.grid(1))
+    staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
+    best, second = cuda.local.array(4, tiles.dtype), cuda.local.array(4, tiles.dtype)
+    nearest = cuda.local.array(4, np.int32)
+    for r in range(4):
+        best[r], second[r], nearest[r] = math.inf, 1e38, -1
+    for p in range(len(panels)):
+        panel_sums(cost, width, tiles, first, panels, p, staged, sums)
+        unrolled(WIDE, _rank, (cost, width, sums, p * width(), cost.params[0], best, second, nearest))
+    eps = real(2.0**-23 if tiles.itemsize == 4 else 2.0**-52)
+    slack = real(len(tiles) + 8) * eps
+    for r in range(4):
+        i = first + r
+        if i < len(labels) and cost.euclidean():
+            near, far = math.sqrt(best[r]), math.sqrt(second[r])
+            error = eps * math.sqrt(real(squares[i] * scale * scale)) + real(floor)
+            labels[i] = nearest[r] if far - near > slack * (near + far) + real(3) * error else doubt
+        elif i < len(labels):
+            labels[i], costs[i] = nearest[r] if best[r] >= 0 else -1, best[r]

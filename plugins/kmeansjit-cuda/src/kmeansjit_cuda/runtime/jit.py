@@ -1,0 +1,131 @@
+"""Compiles kernels, keeps them on disk, and launches them.
+
+Numba's dispatcher is left out: it cannot cache a kernel that is given functions, nor grant one more than 48 KB of
+shared memory. No product is fused with a sum unless the code says ``fma``, so rounding is what it is on the CPU.
+"""
+
+import hashlib
+import struct
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from numba import cuda
+
+from kmeansjit.porting import stored
+from kmeansjit_cuda.runtime.buffers import Buffer, as_simulated
+from kmeansjit_cuda.runtime.card import SIMULATED, card
+
+THREADS, WARP = (4, 1) if SIMULATED else (256, 32)
+"""In a block, unless a kernel says otherwise, and in a warp. The simulator is slow, and has no warps."""
+_FLOAT, _WORD = struct.Struct("d"), struct.Struct("q")
+
+
+def device(function: Callable[..., Any], key: str | None = "") -> Any:
+    """An inlined function, which may also be a kernel's argument. ``key`` must then name what it closes over; None
+    keeps such a kernel off the disk."""
+    compiled = cuda.jit(function, device=True) if SIMULATED else cuda.jit(function, device=True, forceinline=True)
+    compiled.key = None if key is None else function.__qualname__ + key
+    return compiled
+
+
+@cache
+def constant(value: int) -> Any:
+    """An argument that the compiler knows: a function that returns ``value``."""
+    return device(lambda: value, repr(value))
+
+
+def _flattened(value: Any, words: list[int]) -> Any:
+    """Adds a value's words, and returns its kind."""
+    if type(value) is Buffer:
+        words += value.words
+        return value.kind
+    if isinstance(value, tuple):
+        return type(value), *[_flattened(member, words) for member in value]
+    if isinstance(value, float):
+        words += _WORD.unpack(_FLOAT.pack(value))
+        return float
+    words.append(0 if callable(value) else value)
+    return value if callable(value) else int
+
+
+def _numba_type(kind: Any) -> Any:
+    from numba.cuda import types
+    from numba.cuda.np.numpy_support import from_dtype
+
+    if not isinstance(kind, tuple):
+        return {int: types.int64, float: types.float64}.get(kind) or kind._numba_type_
+    if not isinstance(kind[0], type):
+        return types.Array(from_dtype(kind[0]), *kind[1:])
+    members = [_numba_type(member) for member in kind[1:]]
+    return members if kind[0] is tuple else types.NamedTuple(members, kind[0])
+
+
+def _names(kind: Any) -> list[str | None]:
+    if isinstance(kind, tuple):
+        return [name for member in kind for name in _names(member)]
+    return [getattr(kind, "key", repr(kind))]
+
+
+@cache
+def _sources_digest() -> str:
+    sources = [Path(__file__), *sorted((Path(__file__).parents[1] / "kernels").glob("*.py"))]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest() + version("numba-cuda")
+
+
+def _simulated(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(*map(_simulated, value))
+    return as_simulated(value) if isinstance(value, Buffer) else value
+
+
+class Kernel:
+    """``kernel(n_blocks, *args)``. It takes buffers, numbers, ``device`` functions, and named tuples of them."""
+
+    def __init__(self, function: Callable[..., None], n_threads: int = THREADS) -> None:
+        self.function, self.n_threads, self.name = function, n_threads, function.__name__
+        self._loaded: dict[Any, Any] = {}
+
+    def over(self, n_items: int, *args: Any) -> None:
+        """With a thread for each item, and perhaps some more."""
+        self(-(-n_items // self.n_threads), *args)
+
+    def __call__(self, n_blocks: int, *args: Any, shared_bytes: int = 0) -> None:
+        if not n_blocks:
+            return
+        if SIMULATED:
+            simulated = [_simulated(arg) for arg in args]  # in a closure, the simulator does not copy them
+            body = cuda.jit(self.function, device=True)
+            cuda.jit(lambda: body(*simulated))[n_blocks, self.n_threads]()
+            return
+        words: list[int] = []
+        kinds, here = _flattened(args, words), card()
+        if (function := self._loaded.get((here, kinds))) is None:
+            name, _, cubin = self.compiled(kinds, here.capability).partition(b"\0")
+            function = self._loaded[here, kinds] = here.load(cubin, name.decode(), shared_bytes)
+        here.launch(function, n_blocks, self.n_threads, shared_bytes, words)
+
+    def compiled(self, kinds: Any, capability: tuple[int, ...]) -> bytes:
+        """The entry's name, a zero byte, and the machine code."""
+
+        def build() -> bytes:
+            from numba.cuda.compiler import _compile_pyfunc_with_fixup
+            from numba.cuda.core.compiler_lock import global_compiler_lock
+            from numba.cuda.core.errors import NumbaError
+
+            target = (*capability, "a") if capability == (9, 0) else capability
+            try:
+                with global_compiler_lock:
+                    library, _ = _compile_pyfunc_with_fixup(
+                        self.function, tuple(_numba_type(kinds)), device=False, cc=target, abi="numba",
+                        launch_bounds=self.n_threads,
+                    )  # fmt: skip
+            except NumbaError as error:
+                raise TypeError("Numba cannot compile the metric's functions for a GPU; see above for why") from error
+            library._nvvm_options["fma"] = False
+            return bytes(library._entry_name.encode() + b"\0" + library.get_cubin(target).code)
+
+        names = _names(kinds)
+        return build() if None in names else stored(repr((self.name, names, capability, _sources_digest())), build)

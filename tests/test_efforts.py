@@ -83,6 +83,13 @@ def test_every_effort_labels_every_row_exactly(effort, container):
     assert result.inertia == pytest.approx(costs.min(axis=1).sum())
 
 
+@pytest.mark.parametrize(("n", "polished"), [(5000, False), (40_000, True), (70_000, False)])
+def test_a_draft_iterates_once_over_all_rows_if_that_is_cheap(n, polished):
+    result = kmeans(blobs(n, 4, 9, spread=2), 6, effort="draft", random_state=0)
+    assert result.converged
+    assert (result.stopped_by == "effort" and result.n_iter == 1) == polished
+
+
 @pytest.mark.parametrize("init", ["two-level", "bisecting"])
 @pytest.mark.parametrize("n_distinct", [20, 3000])
 def test_seeding_from_the_top_down(init, n_distinct):

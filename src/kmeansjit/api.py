@@ -1,6 +1,5 @@
 """The plain functions: options in, plugins resolved, the driver run, a result out."""
 
-import time
 import warnings
 from typing import Any
 
@@ -28,12 +27,11 @@ def warn_if_empty(result: Result, category: type[Warning]) -> None:
 
 
 def fit(X: Any, sample_weight: Any, given: Options) -> Result:
-    schedule, rng = schedule_of(given, time.monotonic()), options.generator(given.random_state)
-    with ThreadLimit(options.thread_count(given.n_threads)):
+    with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
+        schedule, rng = schedule_of(given, bar.observer), options.generator(given.random_state)
         rows = options.rows_of(X, sample_weight, given)
-        with shown(plan_of(given, schedule, rows, X), given.verbose) as plan:
-            run, outcome = driver.fit(rows, plan, rng)
-        return result_of(X, rows, run, outcome, given)
+        plan = plan_of(given, schedule, rows, X)._replace(announce=bar.announce)
+        return result_of(X, rows, *driver.fit(rows, plan, rng), given)
 
 
 def kmeans(

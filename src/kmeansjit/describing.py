@@ -18,8 +18,9 @@ _MOST_TRAITS, _LEAST_TRAIT = 3, 0.5
 def feature_scales(rows: Rows) -> Floats:
     count = min(rows.n_rows, _SCALE_ROWS)
     sample = rows.metric.decoded(rows.take(np.arange(0, count * rows.n_rows, rows.n_rows) // count))
-    gaps = sample - np.add.reduce(sample) / count
-    return np.sqrt(np.vecdot(gaps.T, gaps.T) / count)
+    sample = np.require(sample, float, ["O", "W"])  # a back end may have lent its own memory
+    sample -= np.add.reduce(sample) / count
+    return np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
 
 
 def names_of(result: Any) -> list[str]:

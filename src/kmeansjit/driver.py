@@ -67,11 +67,11 @@ class Plan(NamedTuple):
     seeder: Seeder
     schedule: Schedule
     rough: Schedule
-    refiner: Refiner | None
     n_init: int
-    sample_size: int | None
-    finish: bool
-    keep_order: bool
+    refiner: Refiner | None = None
+    sample_size: int | None = None
+    finish: bool = True
+    keep_order: bool = True
     announce: Callable[[str], None] = lambda phase: None
     """Told of each phase as it begins."""
 

@@ -1,6 +1,8 @@
 """Turns a fit's options into a plan for the driver. This is where every ``"auto"`` gets its meaning."""
 
 import math
+import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ from kmeansjit.builtin.line import has_line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
-from kmeansjit.contracts import Rows, Seeder
+from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import Plan, Schedule
 from kmeansjit.options import Options
 
@@ -37,83 +39,93 @@ _FEW_RESTARTS = 3
 _MOST_REFINED_VALUES = 2**22
 """Clusters * features. Refinement takes about 256 bytes for each, which only a thorough fit spends past this."""
 _DRAFT_SEEDER = Seeder(partial(plusplus, n_trials=3))
+_POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
+"""If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 
 
-def schedule_of(given: Options, started: float) -> Schedule:
-    tol = options.non_negative("tol", given.tol)
+def schedule_of(given: Options, observer: Callable[[Progress], None] | None = None) -> Schedule:
+    """Its clock starts now."""
+    started, tol = time.monotonic(), options.non_negative("tol", given.tol)
     rules, seconds = options.rules_of(given.stop, tol)
     max_iter = options.whole_number("max_iter", given.max_iter)
-    return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers))
+    return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers), observer)
 
 
-def _restarts_instead(given: Options, rows: Rows) -> bool:
-    """Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows."""
-    return rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS and options.is_auto(given.refine)
+class _Auto:
+    """Each method gives one option: as it was set, or else what suits these rows and the other options."""
 
+    def __init__(self, given: Options, rows: Rows) -> None:
+        self.given, self.rows, self.effort = given, rows, options.one_of("effort", given.effort, EFFORTS)
+        self.level, self.draft = EFFORTS[self.effort], self.effort == "draft"
+        self.from_array = options.is_array(given.init)
+        self.sized = given.size_min is not None or given.size_max is not None
+        # Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows.
+        few = rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS
+        self.restarts_instead = few and options.is_auto(given.refine)
+        self.refine = self._refine() if options.is_auto(given.refine) else given.refine
+        self.sample_size = self._sample_size()
 
-def _auto_n_init(given: Options, rows: Rows, init: Any, refine: Any) -> int:
-    if refine is not None or options.is_array(init) or given.effort == "draft":
-        return 1
-    if given.effort == "thorough" or init == "random":
-        return _RESTARTS
-    return _FEW_RESTARTS if _restarts_instead(given, rows) else 1
+    def _refine(self) -> str | None:
+        given, rows = self.given, self.rows
+        if self.from_array:
+            return None
+        if self.effort == "thorough" and has_line_optimum(rows) and not given.trim and not self.sized:
+            return "line"
+        too_large = self.effort == "standard" and given.n_clusters * rows.n_features > _MOST_REFINED_VALUES
+        possible = rows.offers("survey") or (rows.offers("sample") and not rows.one_block)
+        return self.level.refiner if possible and not too_large and not self.restarts_instead else None
 
+    def _sample_size(self) -> int | None:
+        rows = self.rows
+        if not rows.offers("sample") or self.from_array or self.refine == "line":
+            return None
+        size = max(self.level.rows_each * self.given.n_clusters, self.level.least_rows)
+        textbook = self.given.refine is None and not self.draft
+        if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
+            return size
+        # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
+        return rows.n_rows if self.sized or not (rows.one_block or rows.offers("coverage", "survey")) else None
 
-def _auto_refiner(given: Options, rows: Rows) -> str | None:
-    effort = given.effort
-    if effort == "thorough" and has_line_optimum(rows) and not given.trim and not _is_sized(given):
-        return "line"
-    if _restarts_instead(given, rows):
-        return None
-    if effort == "standard" and given.n_clusters * rows.n_features > _MOST_REFINED_VALUES:
-        return None
-    return EFFORTS[effort].refiner if rows.offers("survey") or (rows.offers("sample") and not rows.one_block) else None
+    def init(self) -> Any:
+        given, rows = self.given, self.rows
+        if not options.is_auto(given.init):
+            return given.init
+        if given.trim or not (self.sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
+            return "random"
+        work = (self.sample_size or rows.n_rows) * rows.n_features * given.n_clusters
+        if work > self.level.two_levels_from and (self.draft or self.refine is not None):
+            return "two-level"
+        return _DRAFT_SEEDER if self.draft else "k-means++"
 
+    def n_init(self) -> int:
+        if not options.is_auto(self.given.n_init):
+            n_init = options.whole_number("n_init", self.given.n_init)
+            return 1 if self.from_array and self.refine is None else n_init
+        if self.refine is not None or self.from_array or self.draft:
+            return 1
+        if self.effort == "thorough" or self.init() == "random":
+            return _RESTARTS
+        return _FEW_RESTARTS if self.restarts_instead else 1
 
-def _sample_size(given: Options, rows: Rows, refine: Any) -> int | None:
-    if not rows.offers("sample") or options.is_array(given.init) or refine == "line":
-        return None
-    level = EFFORTS[given.effort]
-    size = max(level.rows_each * given.n_clusters, level.least_rows)
-    textbook = given.refine is None and given.effort != "draft"
-    if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
-        return size
-    # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
-    return rows.n_rows if (not rows.offers("coverage", "survey") and not rows.one_block) or _is_sized(given) else None
-
-
-def _is_sized(given: Options) -> bool:
-    return given.size_min is not None or given.size_max is not None
-
-
-def _auto_init(given: Options, rows: Rows, refine: Any, sample_size: int | None) -> str | Seeder:
-    if given.trim or not (sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
-        return "random"
-    work, draft = (sample_size or rows.n_rows) * rows.n_features * given.n_clusters, given.effort == "draft"
-    if work > EFFORTS[given.effort].two_levels_from and (draft or refine is not None):
-        return "two-level"
-    return _DRAFT_SEEDER if draft else "k-means++"
+    def schedules(self, schedule: Schedule) -> tuple[Schedule, Schedule, bool]:
+        """For the last run and for the rough ones, and whether the last is over all rows."""
+        rough = schedule._replace(rules=SLOWING, tol=self.level.rough_tol, keep_centers=False)
+        finish = not self.draft or self.sized
+        if not options.is_auto(self.given.stop):
+            return schedule, rough, finish
+        if self.draft and not self.from_array:
+            if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
+                return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
+            schedule = schedule._replace(rules=SLOWING, tol=rough.tol)
+        elif self.effort == "standard" and self.refine is not None and schedule.tol:
+            schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
+        return schedule, rough, finish
 
 
 def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
-    effort, k, init, refine = (
-        options.one_of("effort", given.effort, EFFORTS),
-        given.n_clusters,
-        given.init,
-        given.refine,
+    auto = _Auto(given, rows)
+    schedule, rough, finish = auto.schedules(schedule)
+    seeder, refiner = options.seeder_of(auto.init(), X if rows.one_block else None), options.refiner_of(auto.refine)
+    return Plan(
+        given.n_clusters, seeder, schedule, rough, auto.n_init(), refiner, auto.sample_size, finish, auto.from_array
     )
-    level, from_array, draft = EFFORTS[effort], options.is_array(init), effort == "draft"
-    if options.is_auto(refine):
-        refine = None if from_array else _auto_refiner(given, rows)
-    sample_size = _sample_size(given, rows, refine)
-    init = _auto_init(given, rows, refine, sample_size) if options.is_auto(init) else init
-    n_init = _auto_n_init(given, rows, init, refine) if options.is_auto(given.n_init) else given.n_init
-    n_init = options.whole_number("n_init", n_init)
-    rough = schedule._replace(rules=SLOWING, tol=level.rough_tol, keep_centers=False)
-    if draft and not from_array and options.is_auto(given.stop):
-        schedule = schedule._replace(rules=SLOWING, tol=level.rough_tol)
-    elif effort == "standard" and refine is not None and options.is_auto(given.stop) and schedule.tol:
-        schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
-    seeder, refiner = options.seeder_of(init, X if rows.one_block else None), options.refiner_of(refine)
-    n_init = 1 if from_array and refine is None else n_init
-    return Plan(k, seeder, schedule, rough, refiner, n_init, sample_size, not draft or _is_sized(given), from_array)

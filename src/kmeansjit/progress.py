@@ -1,17 +1,24 @@
 """The progress bar of ``verbose=1``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from kmeansjit.contracts import Progress
-from kmeansjit.driver import Plan
+
+
+class Bar(NamedTuple):
+    """What a ``Schedule`` and a ``Plan`` report to."""
+
+    observer: Callable[[Progress], None] | None = None
+    announce: Callable[[str], None] = lambda phase: None
 
 
 @contextmanager
-def shown(plan: Plan, verbose: int) -> Iterator[Plan]:
-    """The plan, reporting to a bar if ``verbose``. A fit cannot know its length, so the bar counts up."""
+def shown(verbose: int) -> Iterator[Bar]:
+    """A fit cannot know its length, so the bar counts up."""
     if not verbose:
-        yield plan
+        yield Bar()
         return
     from tqdm.auto import tqdm
 
@@ -21,5 +28,4 @@ def shown(plan: Plan, verbose: int) -> Iterator[Plan]:
             bar.set_postfix_str(f"inertia {progress.step.inertia:.6g}", refresh=False)
             bar.update()
 
-        schedule, rough = (one._replace(observer=observe) for one in (plan.schedule, plan.rough))
-        yield plan._replace(schedule=schedule, rough=rough, announce=bar.set_description)
+        yield Bar(observe, bar.set_description)

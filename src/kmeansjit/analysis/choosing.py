@@ -1,6 +1,5 @@
 """One sweep over the number of clusters."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -112,7 +111,7 @@ def choose_k(
         runs, inertia, labelings, widths, centers = {}, [], [], [], None
         for k in fitted.tolist():
             own = given._replace(n_clusters=k, init=_grown(centers))
-            run, outcome = driver.fit(rows, plan_of(own, schedule_of(own, time.monotonic()), rows, X), rng)
+            run, outcome = driver.fit(rows, plan_of(own, schedule_of(own), rows, X), rng)
             runs[k], centers = run, outcome.centers
             inertia.append(outcome.step.inertia)
             if k in wanted:

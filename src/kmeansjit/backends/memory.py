@@ -26,6 +26,8 @@ from kmeansjit.kernels.table import Sparse, Table
 
 _NOISE = 1e-28
 """Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
+_COMPARED = 1 << 14
+"""Values at a time, because most unequal centers differ early."""
 
 
 class NoRowsError(ValueError):
@@ -117,7 +119,7 @@ class MemoryRows(Rows):
 
     def assign(self, centers: Floats) -> Step:
         centers, last = self._owned(centers), self._block.centers
-        if self._step is not None and centers.shape == last.shape and _equal(centers, last):
+        if self._step is not None and _equal(centers, last):
             return self._step._replace(any_changed=False)
         self._step = None
         step, scale = self._block.assign(centers), self._measure.cost_scale
@@ -286,5 +288,7 @@ def _draws(running: Floats, count: int, rng: np.random.Generator) -> tuple[Indic
 
 
 def _equal(a: Floats, b: Floats) -> bool:
-    step = 1 + 2**14 // a.shape[1]  # most unequal arrays differ early
-    return a is b or all(a[at : at + step].tobytes() == b[at : at + step].tobytes() for at in range(0, len(a), step))
+    if a is b or a.shape != b.shape or a.size <= _COMPARED:
+        return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+    step = 1 + _COMPARED // a.shape[1]
+    return all(a[at : at + step].tobytes() == b[at : at + step].tobytes() for at in range(0, len(a), step))

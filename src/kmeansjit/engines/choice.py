@@ -101,7 +101,7 @@ class Chooser:
         if measure.euclidean:
             each = calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)) + (0 if kept else 4 + d)
             prices[DenseEngine] = _Price(calls * (0.5 if self.plain.parent else 1.5) + d, each)
-        if min(price.over(self.horizon) for price in prices.values()) < 4 * calls:  # any other takes that to set up
+        if prices[self._cheapest(prices)].over(self.horizon) < (4 + self.horizon) * calls:  # any other's Python
             return prices
         return prices | (self._sorted_prices(k, calls) if kept else {}) | self._grouped_prices(k, calls)
 
@@ -133,11 +133,11 @@ class Chooser:
             prices[kind] = _Price(4 * calls + pricing.coding(d) + scoring(panels) - each, calls + each)
         return prices
 
-    def kind(self, k: int) -> type[Engine]:
-        if self._forced:
-            return self._forced
-        prices = self._prices(k)
+    def _cheapest(self, prices: _Prices) -> type[Engine]:
         return min(prices, key=lambda kind: prices[kind].over(self.horizon))
+
+    def kind(self, k: int) -> type[Engine]:
+        return self._forced or self._cheapest(self._prices(k))
 
     def judge(self, engine: Engine, age: int) -> type[Engine]:
         """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
@@ -153,7 +153,8 @@ class Chooser:
                 else scored
             )
             self._share = share * min(1, age / 8)  # bounds prune more as the centers slow down
-        best, prices = self.kind(engine.k), self._prices(engine.k)
+        prices = self._prices(engine.k)
+        best = self._forced or self._cheapest(prices)
         if best is kind or kind not in prices:
             return best
         staying = prices[kind].each * self.horizon if self.plain.repeated else prices[kind].over(1)

@@ -39,10 +39,12 @@ def _scale_for(extent: float) -> float:
 def frame_around(points: Floats) -> Frame:
     """Centered on the bulk of the points, which it scales to about 1; stray ones are ignored."""
     points = points[:: ceil_div(len(points), _FRAME_ROWS)]
-    reach = np.maximum.reduce(np.abs(points - np.add.reduce(points) / len(points)), axis=1)
-    bulk = points[reach <= 2 * sorted(reach.tolist())[len(reach) // 2]]
-    shift = np.add.reduce(bulk) / len(bulk)
-    return Frame(shift, _scale_for(np.abs(bulk - shift).max() or np.abs(points - shift).max()))
+    gaps = points - (shift := np.add.reduce(points) / len(points))
+    reach = np.maximum.reduce(np.abs(gaps, out=gaps), axis=1)
+    if (extent := reach.max()) > (limit := 2 * sorted(reach.tolist())[len(reach) // 2]):
+        shift = (bulk := points[reach <= limit]).mean(axis=0)
+        extent = np.abs(bulk - shift).max() or np.abs(points - shift).max()
+    return Frame(shift, _scale_for(extent))
 
 
 def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:

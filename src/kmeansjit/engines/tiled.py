@@ -9,15 +9,14 @@ from kmeansjit.engines.coding import center_codes
 from kmeansjit.engines.engine import Effort, Engine, padded_range
 from kmeansjit.engines.layout import Layout, unframed
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense, exact_dtype, row_width
+from kmeansjit.engines.tables import NOTHING, exact_dtype, row_width
 from kmeansjit.kernels.boxes import FAN, label_boxes
-from kmeansjit.kernels.codes import SQUARE, encode_floats, encode_rows
 from kmeansjit.kernels.reference import label_rows
 from kmeansjit.kernels.scorers import FLOATS
 from kmeansjit.kernels.simd import LANES
-from kmeansjit.kernels.table import Centers
+from kmeansjit.kernels.table import Centers, Dense
 from kmeansjit.kernels.threads import workers_for
-from kmeansjit.kernels.tiles import GRID, Doubts, Tiling, label_tiles, screen_tiles
+from kmeansjit.kernels.tiles import GRID, Doubts, Tiling, encode_grid, label_tiles, screen_tiles
 
 _NO_COSTS = np.empty(0)
 
@@ -62,28 +61,32 @@ class DenseEngine(Engine):
         n_workers = self._cut.n_workers
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
         marks = np.empty(ceil_div(self.table.n, LANES) * layout.repeated, bool)
-        self._doubts, self._last = Doubts(rows, tiles, padded_range(k), marks, only_marked=False), np.empty(0)
+        self._doubts, self._last, self._renumbered = Doubts(rows, tiles, padded_range(k), marks), np.empty(0), False
         self._codes = center_codes(FLOATS, ceil_div(k, GRID) * GRID, self.table.d, np.float32)
-        self._codes.facts[k:, SQUARE] = np.inf
-        self._settled, self._unused = np.empty(self._cut.n_parts, np.intp), np.empty((1, 0), np.float32)
+        self._codes.words[k:, -1] = np.inf
+        self._settled = np.empty(self._cut.n_parts, np.intp)
 
     def assign(self, centers: Centers) -> None:
         layout, (n_parts, n_workers, size) = self.layout, self._cut
         fresh = DenseEngine not in layout.forms or not layout.kept
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
-        encode_rows.using(encode_floats)(1, 1, dense(centers.values), layout.frame, self._codes, self.k, self._unused)
-        np.multiply(self._codes.facts[:, SQUARE], 0.5, out=self._codes.words[:, -1])
-        same = self._doubts.only_marked and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
-        tiling, doubts = Tiling(tiles, layout.frame, size, fresh, layout.kept), self._doubts._replace(only_marked=same)
-        self._doubts, self._last = doubts._replace(only_marked=False), centers.values
-        screen_tiles(n_parts, n_workers, self.table, tiling, centers, self._codes, doubts, self.labels, self._settled)
+        encode_grid(1, 1, Dense(centers.values, NOTHING, NOTHING, *centers.values.shape), layout.frame, self._codes)
+        same = self._renumbered and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
+        tiling, self._last, self._renumbered = (
+            Tiling(tiles, layout.frame, size, fresh, layout.kept),
+            centers.values,
+            False,
+        )
+        screen_tiles(
+            n_parts, n_workers, self.table, tiling, centers, self._codes, self._doubts, same, self.labels, self._settled
+        )
 
     def effort(self) -> Effort:
         return Effort(1.0, int(self._settled.sum()) * self.k / self.table.n)
 
     def renumber(self, order: Indices, rank: Indices) -> None:
         """Only ties can go another way."""
-        self._doubts, self._last = self._doubts._replace(only_marked=True), self._last[order]
+        self._renumbered, self._last = True, self._last[order]
 
 
 class BoxedEngine(Engine):

@@ -1,6 +1,5 @@
 """``BisectingKMeans``."""
 
-import time
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -16,7 +15,7 @@ from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.options import Options
 from kmeansjit.planning import schedule_of
-from kmeansjit.progress import shown
+from kmeansjit.progress import Bar, shown
 from kmeansjit.result import result_of
 
 _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
@@ -64,13 +63,13 @@ class BisectingKMeans(CentersEstimator):
         self.bisecting_strategy = bisecting_strategy
         self.n_threads = n_threads
 
-    def _plan(self) -> driver.Plan:
+    def _plan(self, bar: Bar) -> driver.Plan:
         if options.is_array(self.init):
             raise ValueError("init starts every halving, so it must be a name or a function, not an array")
-        schedule = schedule_of(Options.of(self), time.monotonic())
+        schedule = schedule_of(Options.of(self), bar.observer)
         schedule = schedule._replace(rules=SLOWING) if options.is_auto(self.stop) else schedule
         seeder, n_init = options.seeder_of(self.init), options.whole_number("n_init", self.n_init)
-        return driver.Plan(2, seeder, schedule, schedule, None, n_init, None, False, True)
+        return driver.Plan(2, seeder, schedule, schedule, n_init, finish=False, announce=bar.announce)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
@@ -83,8 +82,8 @@ class BisectingKMeans(CentersEstimator):
             runs.append(run)
             return outcome.centers, outcome.step
 
-        with ThreadLimit(options.thread_count(self.n_threads)), shown(self._plan(), self.verbose) as plan:
-            rows = options.rows_of(X, sample_weight, given := Options.of(self))
+        with ThreadLimit(options.thread_count(self.n_threads)), shown(self.verbose) as bar:
+            plan, rows = self._plan(bar), options.rows_of(X, sample_weight, given := Options.of(self))
             if not isinstance(rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
             tree = bisect(rows, self.n_clusters, halve, by)

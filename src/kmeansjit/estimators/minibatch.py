@@ -1,7 +1,6 @@
 """``MiniBatchKMeans``."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -106,7 +105,7 @@ class MiniBatchKMeans(CentersEstimator):
         if options.is_array(self.init):
             return options.given_centers(self.init, rows, k)
         sample = rows.sample(size, self._rng) if rows.n_rows > size else rows
-        plan = driver.Plan(k, seeder, _WARM_UP, _WARM_UP, None, n_init, None, True, True)
+        plan = driver.Plan(k, seeder, _WARM_UP, _WARM_UP, n_init)
         return driver.fit(sample, plan, self._rng)[1].centers
 
     def _run(
@@ -119,21 +118,18 @@ class MiniBatchKMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        schedule, patience = schedule_of(Options.of(self), time.monotonic()), self.max_no_improvement
+        schedule, patience = schedule_of(Options.of(self)), self.max_no_improvement
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
-        quiet = driver.Plan(
-            self.n_clusters, options.seeder_of(self.init), schedule, schedule, None, 1, None, True, True
-        )
-        with ThreadLimit(options.thread_count(self.n_threads)), shown(quiet, self.verbose) as plan:
+        with ThreadLimit(options.thread_count(self.n_threads)), shown(self.verbose) as bar:
             rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
             centers, size = self._start(rows, X), min(self.batch_size, rows.n_rows)
-            stalled, show = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1)), plan.schedule.observer
+            stalled = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1))
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
             def observe(progress: Progress) -> None:
                 stalled.observe(progress)
-                if show is not None:
-                    show(progress)
+                if bar.observer is not None:
+                    bar.observer(progress)
 
             schedule = schedule._replace(
                 rules=rules if options.is_auto(self.stop) else {**schedule.rules, "no_improvement": stalled},
@@ -143,9 +139,8 @@ class MiniBatchKMeans(CentersEstimator):
             run = self._run(
                 rows, lambda: rows.sample(size, self._rng) if size < rows.n_rows else rows, centers, schedule
             )
-            self._memory.counts *= (
-                size / rows.total_weight if size < rows.n_rows else 1
-            )  # a batch stands for all rows, but counts as its own
+            if size < rows.n_rows:  # a batch stands for all rows, but counts as its own
+                self._memory.counts *= size / rows.total_weight
             if self.compute_labels:
                 outcome = driver.settle(rows, run.centers, keep_order=True)
                 result = result_of(X, rows, run, outcome, Options.of(self))

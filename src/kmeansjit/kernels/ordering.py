@@ -11,6 +11,8 @@ from kmeansjit.kernels.table import Dense, scale_of
 
 ROUTE_ROWS = 512
 """Rows that descend the tree level by level together, so that their loads overlap."""
+_TRIED_FEATURES = 64
+"""A node looks at no more than these. The widest of them splits about as well as the widest of all."""
 
 
 class Tree(NamedTuple):
@@ -27,10 +29,10 @@ def grow_level(
     part: int, worker: int, sample: Array, order: Array, keys: Array, tree: Tree, level: int, parts: int
 ) -> None:
     """Split each node of a level at the median of its widest feature. ``order`` lists the sample node by node."""
-    width, size = 1 << level, len(sample) >> level
+    width, size, stride = 1 << level, len(sample) >> level, 1 + sample.shape[1] // _TRIED_FEATURES
     for node in range(width * part // parts, width * (part + 1) // parts):
         start, feature, widest, top, bottom = node * size, 0, -1.0, 0.0, 0.0
-        for f in range(sample.shape[1]):
+        for f in range((node + level) % stride, sample.shape[1], stride):
             origin, total, squares, low, high, count = sample[order[start], f], 0.0, 0.0, np.inf, -np.inf, 0
             for s in range(start, start + size, 1 + size // 64):
                 value = sample[order[s], f]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.kernels import simd
-from kmeansjit.kernels.codes import FAR_ROW, TINY, UNIT, Codes, Frame
+from kmeansjit.kernels.codes import FAR_ROW, SQUARE, TINY, UNIT, Codes, Frame, encode_floats
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
 from kmeansjit.kernels.reference import SQUARED
 from kmeansjit.kernels.simd import LANES
@@ -35,14 +35,13 @@ class Tiling(NamedTuple):
 class Doubts(NamedTuple):
     """For each worker, a list of ``rows`` that the screen could not settle, and a float64 tile to gather them in.
 
-    ``marks``, unless empty, records which tiles had such rows. If ``only_marked``, the others are skipped.
+    ``marks``, unless empty, records which tiles had such rows.
     """
 
     rows: Array
     tiles: Array
     everyone: Array
     marks: Array
-    only_marked: bool
 
 
 @helper
@@ -129,6 +128,14 @@ def label_tiles(
             simd.store_first(costs, first, count, least)
 
 
+@kernel
+def encode_grid(part: int, worker: int, centers: Dense, frame: Frame, codes: Codes) -> None:
+    """Float32 codes for ``screen_tiles``, in which each center's last word is half its square."""
+    for j in range(centers.n):
+        encode_floats(centers, j, frame, codes, j, codes.facts)
+        codes.words[j, centers.d] = codes.facts[j, SQUARE] / 2
+
+
 @helper
 def _ranked(score: Lanes, place: int, best: Lanes, second: Lanes, places: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     places = simd.where(score < best, place, places)
@@ -191,18 +198,19 @@ def screen_tiles(
     centers: Centers,
     codes: Codes,
     doubts: Doubts,
+    only_marked: bool,
     labels: Array,
     settled: Array,
 ) -> None:
     """Euclidean labels from float32 tiles. Doubtful rows take the reference; ``settled[part]`` counts them.
 
-    Each center's last word is half its square.
+    If ``only_marked``, tiles that had none last time are skipped.
     """
     start, stop = _tiles_of(table, tiling, part)
     n_settled = n_listed = 0
     for tile in range(start, stop):
         first, doubtful = tile * LANES, 0
-        if not doubts.only_marked or doubts.marks[tile]:
+        if not only_marked or doubts.marks[tile]:
             nearest, clear = _screen_tile(tiling.tiles, _tile_at(table, tiling, worker, tile), codes)
             count = min(table.n - first, LANES)
             simd.store_first(labels, first, count, nearest)

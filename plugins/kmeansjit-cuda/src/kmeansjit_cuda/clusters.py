@@ -80,7 +80,10 @@ class DeviceSurvey:
             raise ValueError("a cluster without rows cannot be split")
         members, (origin, scale) = self._members(removed, split), holding.tile_frame
         moves = Moves(
-            *map(upload, (split, members, rng.random(count), rng.choice(_STRIDES, count))),
+            upload(split),
+            upload(members),
+            upload(rng.random(count)),
+            upload(rng.choice(_STRIDES, count)),
             empty(count, d, PLACES, dtype=holding.real),
             empty(count, d + 1, PLACES),
             empty(count, d, PLACES, dtype=holding.real).fill(0),

@@ -36,8 +36,8 @@ def _half(cost: float, p: Any) -> float:
 
 
 @lru_cache(64)
-def _step(term: Callable[..., Any], digest: Any, takes_params: bool, takes_max: bool, real: Any) -> Any:
-    own = jitted(term, device)
+def _step(term: Callable[..., Any], digest: Any, takes_params: bool, takes_max: bool, dtype: Any) -> Any:
+    own, real = jitted(term, device), dtype.type
     called = own if takes_params else device(lambda x, c, p: own(x, c))
 
     def step(total: Any, x: Any, c: Any, p: Any) -> Any:
@@ -50,8 +50,8 @@ def _step(term: Callable[..., Any], digest: Any, takes_params: bool, takes_max: 
 
 
 @lru_cache(64)
-def _unary(function: Callable[..., Any], digest: Any, takes_params: bool, real: Any) -> Any:
-    own = jitted(function, device)
+def _unary(function: Callable[..., Any], digest: Any, takes_params: bool, dtype: Any) -> Any:
+    own, real = jitted(function, device), dtype.type
     called = own if takes_params else device(lambda cost, p: own(cost))
     key = repr((digest, takes_params, real)) if isinstance(digest, str) else None
     return device(lambda cost, p: real(called(real(cost), p)), key)
@@ -68,12 +68,12 @@ def check(metric: Metric) -> None:
 
 
 def cost_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Cost:
-    step, finish, real = _add_square, _unchanged, dtype.type
+    step, finish = _add_square, _unchanged
     to_distance = _half if metric.unit_rows else _root if metric.is_euclidean else _unchanged
     if metric.term is not None:
-        step = _step(*_named(metric, metric.term, 2), metric.fold == "max", real)
+        step = _step(*_named(metric, metric.term, 2), metric.fold == "max", dtype)
     if metric.finish is not None:
-        finish = _unary(*_named(metric, metric.finish, 1), real)
+        finish = _unary(*_named(metric, metric.finish, 1), dtype)
     if metric.to_distance is not None:
-        to_distance = _unary(*_named(metric, metric.to_distance, 1), real)
+        to_distance = _unary(*_named(metric, metric.to_distance, 1), dtype)
     return Cost(constant(metric.is_euclidean), step, finish, to_distance, upload(porting.params_of(metric, d, dtype)))

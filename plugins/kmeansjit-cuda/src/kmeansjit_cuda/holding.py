@@ -67,7 +67,7 @@ class Holding:
         self.source, self.metric, (n, d) = source, metric, source.shape
         self.n, self.d, self.lanes, self.cost_scale = n, d, lanes_for(d), 0.5 if metric.unit_rows else 1.0
         narrow = metric.is_euclidean and source.dtype.itemsize <= 2
-        self.real = np.dtype(np.float32) if narrow else source.output_dtype
+        self.real: np.dtype[Any] = np.dtype(np.float32) if narrow else source.output_dtype
         self.cost = costs.cost_of(metric, d, self.real)
         self.weights, self.weight_exponents = weights_of(sample_weight, n)
         self.scales, self._squares, self.frame = empty(n * metric.unit_rows), empty(n), Frame(empty(d), 1.0)

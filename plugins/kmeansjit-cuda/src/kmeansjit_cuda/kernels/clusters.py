@@ -7,14 +7,14 @@ import numpy as np
 from numba import cuda
 
 from kmeansjit_cuda.kernels.table import weight_of
-from kmeansjit_cuda.kernels.together import lesser, over_block, plus
+from kmeansjit_cuda.kernels.together import block_number, lesser, over_block, plus, thread_number
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel
 
 
 @Kernel
 def deal_rows(labels: Any, places: Any, order: Any) -> None:
     """A counting sort, with a thread for each row of (parts, k) ``places``. Without ``order``, it only counts."""
-    part, size = np.int64(cuda.grid(1)), -(-len(labels) // len(places))
+    part, size = thread_number(), -(-len(labels) // len(places))
     if part < len(places):
         for i in range(part * size, min((part + 1) * size, len(labels))):
             place = places[part, labels[i]]
@@ -39,7 +39,7 @@ def find_medians(tiles: Any, weights: Any, starts: Any, medians: Any) -> None:
 
     The median is where the running weight passes a half, or midway to the next value if it lands exactly there.
     """
-    j, f = divmod(np.int64(cuda.blockIdx.x), len(tiles))
+    j, f = divmod(block_number(), len(tiles))
     first, stop, low, high, half = starts[j] + cuda.threadIdx.x, starts[j + 1], math.inf, -math.inf, 0.0
     for at in range(first, stop, THREADS):
         if weight_of(weights, at) > 0:

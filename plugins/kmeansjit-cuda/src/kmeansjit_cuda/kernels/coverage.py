@@ -10,7 +10,7 @@ from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, load_four, unrolled
 from kmeansjit_cuda.kernels.reference import Cost
 from kmeansjit_cuda.kernels.table import weight_of
 from kmeansjit_cuda.kernels.tiles import NARROW, STAGED, WIDE, panel_sums, tile_kernel
-from kmeansjit_cuda.kernels.together import over_warp, plus
+from kmeansjit_cuda.kernels.together import over_warp, plus, thread_number
 from kmeansjit_cuda.runtime.jit import THREADS, WARP, Kernel, device
 
 UNCHANGED = NARROW
@@ -61,7 +61,7 @@ def cover_tiles(
     cost: Cost, width: Any, tiles: Any, n: int, weights: Any, ledger: Ledger, count: int, rule: int
 ) -> None:
     """Fills the ledger for ``count`` candidates: each alone, or under ``ALL`` each with those before it."""
-    first, version = 4 * np.int64(cuda.grid(1)), ledger.current[0]
+    first, version = 4 * thread_number(), ledger.current[0]
     staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
     now, own = cuda.local.array(4, tiles.dtype), cuda.local.array(4, np.float64)
     panel_sums(cost, width, tiles, first, ledger.panel, 0, staged, sums)

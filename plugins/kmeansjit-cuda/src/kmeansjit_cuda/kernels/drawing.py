@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import read
 from kmeansjit_cuda.kernels.table import Table, scale_of, weight_of
+from kmeansjit_cuda.kernels.together import thread_number
 from kmeansjit_cuda.runtime.card import SIMULATED
 from kmeansjit_cuda.runtime.jit import Kernel, device
 
@@ -30,7 +30,7 @@ def _favor(chances: Chances, i: int) -> float:
 
 @Kernel
 def sum_chances(chances: Chances, totals: Any) -> None:
-    chunk = np.int64(cuda.grid(1))
+    chunk = thread_number()
     if chunk < len(totals):
         total = 0.0
         for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, chances.n)):

@@ -8,7 +8,17 @@ from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import read
 from kmeansjit_cuda.kernels.table import Table, scale_of
-from kmeansjit_cuda.kernels.together import SPAN, TEAM, lesser, over_block, plus, team_place, team_sum
+from kmeansjit_cuda.kernels.together import (
+    SPAN,
+    TEAM,
+    block_number,
+    lesser,
+    over_block,
+    plus,
+    team_place,
+    team_sum,
+    thread_number,
+)
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
 FEW_RIVALS, MANY_RIVALS = -2, -3
@@ -81,7 +91,7 @@ def settle_doubts(cost: Cost, table: Table, centers: Any, leads: Any, lanes: int
     """
     listed = cuda.shared.array((2, SPAN), np.int32)
     counts = cuda.shared.array(2, np.int32)
-    me, first, n_teams, n_measured = cuda.threadIdx.x, np.int64(cuda.blockIdx.x) * SPAN, THREADS // lanes, 0
+    me, first, n_teams, n_measured = cuda.threadIdx.x, block_number() * SPAN, THREADS // lanes, 0
     team, lane = me // lanes, me % lanes
     if me < 2:
         counts[me] = 0
@@ -117,7 +127,7 @@ def measure_rows(cost: Cost, table: Table, centers: Any, labels: Any, lanes: int
 @Kernel
 def measure_pairs(cost: Cost, table: Table, centers: Any, out: Any, findings: Any) -> None:
     """A thread for each of (n, k) distances. ``findings[0]`` becomes as ``BAD_ROW``."""
-    i, j = divmod(np.int64(cuda.grid(1)), len(centers))
+    i, j = divmod(thread_number(), len(centers))
     if i < len(out):
         out[i, j] = distance = cost.to_distance(reference(cost, table, i, centers, j, 0, 1), cost.params[0])
         if not distance >= 0:

@@ -12,7 +12,7 @@ from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import read
 from kmeansjit_cuda.kernels.table import BIAS, Frame, Table, scale_of, weight_of
-from kmeansjit_cuda.kernels.together import SPAN, over_block, plus, raise_to
+from kmeansjit_cuda.kernels.together import SPAN, block_number, over_block, plus, raise_to
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
 SQUARES, WEIGHT, COUNT, COST, DOUBT, SHIFT, N_FACTS = range(7)
@@ -61,7 +61,7 @@ def move_rows(table: Table, frame: Frame, labels: Any, sums: Sums, lanes: int, f
     """A block for each ``SPAN`` of rows, and ``lanes`` threads for each of those that moved."""
     moved = cuda.shared.array((3, SPAN), np.int32)
     count = cuda.shared.array(1, np.int32)
-    me, first, d = cuda.threadIdx.x, np.int64(cuda.blockIdx.x) * SPAN, table.X.shape[1]
+    me, first, d = cuda.threadIdx.x, block_number() * SPAN, table.X.shape[1]
     count[0] = 0
     cuda.syncthreads()
     for i in range(first + me, min(first + SPAN, len(labels)), THREADS):

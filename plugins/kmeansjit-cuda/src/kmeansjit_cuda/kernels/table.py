@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import fma, read
-from kmeansjit_cuda.kernels.together import raise_to, team_place, team_sum
+from kmeansjit_cuda.kernels.together import raise_to, team_place, team_sum, thread_number
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
 LARGEST_VALUE = 1e140
@@ -126,7 +126,7 @@ def inspect_weights(given: Any, weights: Any, findings: Any) -> None:
 @Kernel
 def gather_rows(X: Any, first: int, indices: Any, out: Any) -> None:
     """A thread for each element of ``out``. ``X`` starts at row ``first``; rows outside it are left as they are."""
-    p, f = divmod(np.int64(cuda.grid(1)), X.shape[1])
+    p, f = divmod(thread_number(), X.shape[1])
     if p < len(indices) and 0 <= indices[p] - first < len(X):
         out[p, f] = read(X, indices[p] - first, f)
 
@@ -134,7 +134,7 @@ def gather_rows(X: Any, first: int, indices: Any, out: Any) -> None:
 @Kernel
 def bound_features(table: Table, lows: Any, highs: Any) -> None:
     """Of the rows with weight. A thread for each element of (parts, d) ``lows``."""
-    part, f = divmod(np.int64(cuda.grid(1)), table.X.shape[1])
+    part, f = divmod(thread_number(), table.X.shape[1])
     if part < len(lows):
         low, high = math.inf, -math.inf
         for i in range(part, len(table.X), len(lows)):

@@ -12,6 +12,7 @@ from numba import cuda
 from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, load_four, read, unrolled
 from kmeansjit_cuda.kernels.reference import Cost
 from kmeansjit_cuda.kernels.table import Frame, Table, framed, scale_of
+from kmeansjit_cuda.kernels.together import thread_number
 from kmeansjit_cuda.runtime.card import SIMULATED
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
@@ -41,7 +42,7 @@ def transpose_rows(table: Table, frame: Frame, order: Any, tiles: Any) -> None:
 @Kernel
 def fill_panels(centers: Any, frame: Frame, panels: Any) -> None:
     """A thread for each value. The padding loses: it is infinitely far in a frame, and else repeats the last center."""
-    line, column = divmod(np.int64(cuda.grid(1)), panels.shape[2])
+    line, column = divmod(thread_number(), panels.shape[2])
     p, f = divmod(line, panels.shape[1])
     if p < len(panels):
         j = p * panels.shape[2] + column
@@ -116,7 +117,7 @@ def label_tiles(
     ``(d + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow. A row whose best two are
     closer than that gets the label ``doubt``.
     """
-    real, first = tiles.dtype.type, 4 * np.int64(cuda.grid(1))
+    real, first = tiles.dtype.type, 4 * thread_number()
     staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
     best, second = cuda.local.array(4, tiles.dtype), cuda.local.array(4, tiles.dtype)
     nearest = cuda.local.array(4, np.int32)

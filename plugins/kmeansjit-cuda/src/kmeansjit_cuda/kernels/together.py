@@ -22,9 +22,20 @@ def lanes_for(d: int) -> int:
 
 
 @device
+def thread_number() -> Any:
+    """In the grid, in 64 bits."""
+    return np.int64(cuda.grid(1))
+
+
+@device
+def block_number() -> Any:
+    return np.int64(cuda.blockIdx.x)
+
+
+@device
 def team_place(lanes: int) -> tuple[int, int]:
     """This thread's team in the grid, and its lane in the team."""
-    me = np.int64(cuda.grid(1))
+    me = thread_number()
     return (me, 0) if lanes == 1 else (me // TEAM, me % TEAM)
 
 

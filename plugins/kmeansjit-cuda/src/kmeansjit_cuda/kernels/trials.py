@@ -13,7 +13,7 @@ from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, fma, load_four, read, u
 from kmeansjit_cuda.kernels.reference import Cost
 from kmeansjit_cuda.kernels.table import Frame, framed, weight_of
 from kmeansjit_cuda.kernels.tiles import STAGED, WIDE, panel_sums, tile_kernel
-from kmeansjit_cuda.kernels.together import over_block, plus
+from kmeansjit_cuda.kernels.together import over_block, plus, thread_number
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
 NEIGHBORS, PLACES = 7, 16
@@ -68,7 +68,7 @@ def _compare(c: int, cost: Cost, width: Any, sums: Any, first: int, k: int, own:
 
 @tile_kernel
 def find_rivals(cost: Cost, width: Any, panels: Any, labels: Any, order: Any, clusters: Clusters) -> None:
-    tiles, first = clusters.tiles, 4 * np.int64(cuda.grid(1))
+    tiles, first = clusters.tiles, 4 * thread_number()
     staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
     own, rival, least = (
         cuda.local.array(4, np.int32),

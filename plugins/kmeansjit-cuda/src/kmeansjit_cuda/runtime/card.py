@@ -86,7 +86,7 @@ class Card:
             address = int(_checked(*driver.cuMemHostAlloc(room, 0)))
             self._pinned_bytes += room
         weakref.finalize(lent := (ctypes.c_uint8 * room).from_address(address), idle.append, address)
-        return np.frombuffer(lent, np.uint8, size)
+        return np.frombuffer(memoryview(lent), np.uint8, size)
 
     def load(self, cubin: bytes, name: str, shared_bytes: int) -> Any:
         function = _checked(*driver.cuModuleGetFunction(_checked(*driver.cuModuleLoadData(cubin)), name.encode()))

@@ -171,12 +171,8 @@ def test_the_checks_find_a_wrong_strategy(check, plugin, message):
 
 
 def test_the_command(capsys):
-    assert [main(words) for words in (["plugins"], ["info"], ["check", "taxicab"], ["check", "nothing"])] == [
-        0,
-        0,
-        0,
-        1,
-    ]
+    commands = ["plugins"], ["info"], ["check", "taxicab"], ["check", "nothing"]
+    assert list(map(main, commands)) == [0, 0, 0, 1]
     out, errors = capsys.readouterr()
     assert "taxicab metric kmeansjit-example The distance along city blocks." in " ".join(out.split())
     assert "CPU target" in out

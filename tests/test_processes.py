@@ -106,6 +106,19 @@ def test_a_shared_cache_survives_a_race_damage_and_another_cpu(tmp_path):
     assert run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") != "0\n"
 
 
+def test_warming_spares_a_later_process_any_compiling():
+    run("from kmeansjit.__main__ import main; assert main(['warm', '--dtype', 'float64']) == 0")
+    code = "check(kmeansjit.kmeans(X, 30, random_state=0)); check(kmeansjit.kmeans(X[:500], 4, random_state=0))"
+    assert run(COUNTING + code + "; print(len(recorder.buffer))") == "0\n"
+
+
+def test_compiling_is_announced_once_and_only_on_a_terminal(tmp_path):
+    code = "kmeansjit.Result.from_centers(X[:3]).predict(X[:3])"
+    on_a_terminal = f"import sys; sys.stderr.isatty = lambda: True; {code}"
+    assert run(on_a_terminal, NUMBA_CACHE_DIR=tmp_path).count("compiling") == 1
+    assert run(on_a_terminal, NUMBA_CACHE_DIR=tmp_path) == run(code, NUMBA_CACHE_DIR=tmp_path / "empty") == ""
+
+
 def test_another_version_and_an_install_with_nowhere_to_write(tmp_path):
     package = shutil.copytree(
         Path(kmeansjit.__file__).parent, tmp_path / "kmeansjit", ignore=shutil.ignore_patterns("__pycache__")

@@ -8,7 +8,7 @@ from kmeansjit_cuda.runtime.card import SIMULATED, card
 from numba import cuda
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeansjit import KMeans, Metric, Result, Seeder, kmeans
+from kmeansjit import FewDistinctRowsWarning, KMeans, Metric, MiniBatchKMeans, Result, Seeder, kmeans, kmeans_plusplus
 from kmeansjit.contracts import Request
 from kmeansjit.testing import check_backend
 
@@ -98,7 +98,7 @@ def test_centers_far_outside_the_rows_can_still_be_nearest(engine):
 
 @on_hardware
 def test_a_screen_that_decides_little_gives_way():
-    data = awkward("tight groups", 20_000, 64, np.random.default_rng(0))
+    data = awkward("tight groups", 2000, 64, np.random.default_rng(0))
     rows, kinds = rows_of(data), []
     for _ in range(3):
         rows.assign(data[:300])
@@ -226,6 +226,29 @@ def test_each_seeder_leads_to_the_groups(init):
     first, second = (KMeans(40, init=init, random_state=0).fit(to_device(groups(40))) for _ in range(2))
     assert first.inertia_ < 3 * N
     assert_array_equal(first.cluster_centers_, second.cluster_centers_)
+
+
+@on_hardware
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_few_distinct_rows_leave_clusters_empty(dtype, metric):
+    data = np.tile(X[:3].astype(dtype), (111, 1))
+    with pytest.warns(FewDistinctRowsWarning):
+        found = kmeans(to_device(data), 5, metric=metric, random_state=0)
+    assert found.converged
+    assert found.sizes.tolist() == [111, 111, 111, 0, 0]
+
+
+@on_hardware
+def test_the_other_entry_points_take_rows_on_the_device():
+    data = cuda.to_device(host := groups(4))
+    centers, indices = kmeans_plusplus(data, 4, random_state=0)
+    assert_array_equal(centers, host[indices])
+    assert sorted(indices % 4) == [0, 1, 2, 3]
+    assert KMeans(4, init=lambda X, k, random_state: X[:k]).fit(data).inertia_ < 3 * N
+    assert MiniBatchKMeans(4, random_state=0).fit(data).partial_fit(data).inertia_ < 3 * N
+    assert kmeans(to_device(host[:1]), 1).inertia == 0
+    assert kmeans(to_device(host, host.nbytes // 2), 4, random_state=0).inertia < 3 * N
 
 
 def test_a_split_keeps_each_clusters_rows_in_order():

@@ -100,7 +100,7 @@ class Chooser:
             return prices
         if measure.euclidean:
             each = calls / 4 + pricing.dense(d, k, self._settled.get(DenseEngine, 0)) + (0 if kept else 4 + d)
-            prices[DenseEngine] = _Price(calls * (0.5 if self.plain.parent else 1.5) + d, each)
+            prices[DenseEngine] = _Price(calls * (0.5 if self.plain.parent else 1.5) + d * (3 if kept else 1), each)
         if prices[self._cheapest(prices)].over(self.horizon) < (4 + self.horizon) * calls:  # any other's Python
             return prices
         return prices | (self._sorted_prices(k, calls) if kept else {}) | self._grouped_prices(k, calls)
@@ -146,6 +146,8 @@ class Chooser:
             self.horizon *= 3
         if kind is BoxedEngine:
             self._boxed_share = scored
+        elif age == 1 and self.plain.repeated and isinstance(engine, GroupedEngine):  # later, bounds spare many rows
+            self._settled[kind] *= self._share**_GROUPED_POWER
         elif age > 1 and isinstance(engine, BoundedEngine | GroupedEngine):
             share = (
                 scored ** (1 / (_GROUPED_POWER if self.plain.kept else _LEAN_POWER))

@@ -9,6 +9,8 @@ from kmeansjit.kernels.scorers import BYTES, SHORTS, Scorer
 
 _SPEEDS = {BYTES: {"vnni": 4, "sdot": 4, "avx2": 2, None: 0.25}[BYTE_DOT], SHORTS: 2 if SHORT_DOT else 0.5}
 _BYTES_PER_CYCLE = 8
+_PREFETCHED = 64
+"""Features up to which the next tile arrives while the last is scored."""
 _STEP = 2 if LANES == 32 else 1
 """Cycles for one feature of a whole tile. Narrower vectors issue twice as often."""
 
@@ -27,7 +29,7 @@ def direct(d: int, k: int, heft: int = 8) -> float:
 
 
 def dense(d: int, k: int, settled: float = 0) -> float:
-    return 2 + d * 2 / _BYTES_PER_CYCLE + (k + 4) * (d + 1) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
+    return 2 + d * (2 if d <= _PREFETCHED else 6) / _BYTES_PER_CYCLE + (k + 4) * (d + 1) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
 
 
 def boxed(d: int, k: int, rivals: float) -> float:

@@ -142,8 +142,8 @@ def efforts(path):
     figure, ax = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
     for name, own in runs.items():
         place = min(seconds for _, seconds in own), 100 * (costs[name] / min(costs.values()) - 1)
-        ax.scatter(*place, color="tab:blue" if "kmeansjit" in name else "tab:gray")
-        ax.annotate(name, place, xytext=(4, 4), textcoords="offset points", fontsize=8)
+        ax.scatter(*place, marker="o" if "kmeansjit" in name else "x", label=name)
+    figure.legend(loc="outside right upper", fontsize=8, frameon=False)
     ax.set(xscale="log", xlabel="seconds", ylabel="inertia above the lowest, %", xmargin=0.15, ymargin=0.1)
     figure.savefig(path, dpi=110)
 

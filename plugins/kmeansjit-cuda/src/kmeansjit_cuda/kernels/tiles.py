@@ -114,7 +114,7 @@ def label_tiles(
     """A plugin's cost is exact, and goes to ``costs``; a row without a finite one gets -1.
 
     A Euclidean distance ``D`` is off by at most ``eps * |row|`` from rounding the row and the center into the frame,
-    ``(d + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow. A row whose best two are
+    ``(d / 3 + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow. A row whose best two are
     closer than that gets the label ``doubt``.
     """
     real, first = tiles.dtype.type, 4 * thread_number()
@@ -127,7 +127,7 @@ def label_tiles(
         panel_sums(cost, width, tiles, first, panels, p, staged, sums)
         unrolled(WIDE, _rank, (cost, width, sums, p * width(), cost.params[0], best, second, nearest))
     eps = real(2.0**-23 if tiles.itemsize == 4 else 2.0**-52)
-    slack = real(len(tiles) + 8) * eps
+    slack = real(len(tiles) / 3 + 8) * eps
     for r in range(4):
         i = first + r
         if i < len(labels) and cost.euclidean():

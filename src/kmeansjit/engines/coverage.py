@@ -36,7 +36,8 @@ _LONGEST_CALL = 1e8
 """Cycles after which a kernel returns, so that Ctrl-C is heard."""
 _POOL = 32
 """Candidates scored in one pass over the rows. It serves about three greedy steps."""
-_POOL_FROM_FEATURES = 40
+_POOL_FROM_FEATURES = 20
+"""From here on, the pool measured up to three times as fast as tiles, and never slower. At 14 it was slower."""
 _BOXES_UP_TO_FEATURES, _BOXES_FROM_ROWS = 12, 30_000
 
 

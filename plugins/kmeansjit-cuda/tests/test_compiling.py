@@ -1,6 +1,7 @@
 """Every kernel compiles for real cards. It needs the CUDA toolkit, and no GPU."""
 
 from contextlib import suppress
+from fractions import Fraction
 from importlib import import_module
 from pkgutil import iter_modules
 from types import SimpleNamespace
@@ -80,11 +81,11 @@ def test_every_kernel_compiles(card):
     assert all(cubin.startswith(b"\x7fELF") for cubin in card.loaded.values())
 
 
-def test_a_term_that_cannot_be_compiled_is_named(card):
-    def wordy(x, c):
-        return float(str(x))
+def test_a_term_that_cannot_be_compiled_is_a_type_error(card):
+    def exact(x, c):
+        return Fraction(x)
 
-    model = Result(np.ones((2, 2)), Metric(term=wordy, center="mean"), *np.zeros((3, 2)))
+    model = Result(np.ones((2, 2)), Metric(term=exact, center="mean"), *np.zeros((3, 2)))
     with pytest.raises(TypeError, match="cannot compile the metric's functions for a GPU"):
         model.predict(to_device(np.ones((3, 2))))
 

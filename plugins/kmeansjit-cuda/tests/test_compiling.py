@@ -30,7 +30,7 @@ class IdleCard(cards.SimulatedCard):
     def read(self, pointer, size):
         return np.zeros(size, np.uint8)
 
-    def load(self, cubin, name, shared_bytes):
+    def load(self, cubin, name):
         self.loaded[name] = cubin
         return name
 
@@ -41,9 +41,7 @@ class IdleCard(cards.SimulatedCard):
 @pytest.fixture(params=[(8, 0), (9, 0)], ids=str)
 def card(request, monkeypatch):
     idle = IdleCard(request.param)
-    for module in "buffers", "jit":
-        monkeypatch.setattr(f"kmeansjit_cuda.runtime.{module}.card", lambda: idle)
-    for module in "source", "engines":
+    for module in "runtime.buffers", "runtime.jit", "source":
         monkeypatch.setattr(f"kmeansjit_cuda.{module}.card", lambda: idle)
     monkeypatch.setattr("kmeansjit_cuda.labeling.exported", lambda buffer: buffer)
     device = SimpleNamespace(compute_capability=request.param)

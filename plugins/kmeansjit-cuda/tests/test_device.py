@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from kmeansjit_cuda import engines, to_device
+from kmeansjit_cuda import to_device
 from kmeansjit_cuda.rows import device_rows
-from kmeansjit_cuda.runtime.card import SIMULATED, card
+from kmeansjit_cuda.runtime.card import SIMULATED
 from numba import cuda
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -66,45 +66,24 @@ def awkward(name, n, d, rng):
     }[name].astype(np.float32)
 
 
-@pytest.fixture(params=["tiles", "screen", "fine screen", "screen by mma"])
-def engine(request, monkeypatch):
-    kind = {"tiles": engines.TileEngine, "fine screen": engines.FineScreenEngine}.get(
-        request.param, engines.ScreenEngine
-    )
-    monkeypatch.setattr(engines.Assigner, "_cheapest", lambda *_: kind)
-    if request.param == "screen by mma":
-        if card().capability != (9, 0):
-            pytest.skip("that is the only way on this card")
-        monkeypatch.setattr(engines, "_has_ring", lambda: False)
-
-
 @pytest.mark.parametrize(
     "name", ["noise", "ties", "far from the origin", "huge", "tiny", "heavy tails", "tight groups"]
 )
-def test_each_engine_gives_the_labels_of_float64_distances(engine, name):
-    for n, d, k in [(14, 9, 7)] if SIMULATED else [(30_011, 9, 3), (3001, 27, 700), (1000, 130, 257), (200, 790, 40)]:
+def test_float32_labels_are_those_of_float64_distances(name):
+    for n, d, k in (
+        [(14, 9, 3), (20, 18, 9)] if SIMULATED else [(30_011, 9, 3), (3001, 27, 700), (1000, 130, 257), (200, 790, 40)]
+    ):
         data = awkward(name, n, d, np.random.default_rng(d))
         centers = (data[:k].astype(float) + data[k : 2 * k]) / 2
         centers[1] = centers[0]
         assert_nearest(fetch(Result.from_centers(centers).predict(to_device(data))), squared(data, centers))
 
 
-def test_centers_far_outside_the_rows_can_still_be_nearest(engine):
+def test_centers_far_outside_the_rows_can_still_be_nearest():
     data = awkward("noise", 14 if SIMULATED else 999, 12, np.random.default_rng(0))
     for centers in data[:3] * 1e3, data[:3] * [[1], [1e60], [1]]:
         (rows := rows_of(data)).assign(centers)
         assert_nearest(fetch(rows.labels(centers)), squared(data, centers))
-
-
-@on_hardware
-def test_a_screen_that_decides_little_gives_way():
-    data = awkward("tight groups", 2000, 64, np.random.default_rng(0))
-    rows, kinds = rows_of(data), []
-    for _ in range(3):
-        rows.assign(data[:300])
-        kinds.append(type(rows._assigner._engine))
-    assert kinds[0] is engines.ScreenEngine is not kinds[-1]
-    assert_nearest(fetch(rows.labels(data[:300])), squared(data, data[:300]))
 
 
 @pytest.mark.parametrize("outlier", [1.0, 1e9, 1e35])

@@ -29,7 +29,12 @@ def direct(d: int, k: int, heft: int = 8) -> float:
 
 
 def dense(d: int, k: int, settled: float = 0) -> float:
-    return 2 + d * (2 if d <= _PREFETCHED else 6) / _BYTES_PER_CYCLE + (k + 4) * (d + 1) * _STEP / LANES + settled * (4 * d + direct(d, k)) / k
+    return (
+        2
+        + d * (2 if d <= _PREFETCHED else 6) / _BYTES_PER_CYCLE
+        + (k + 4) * (d + 1) * _STEP / LANES
+        + settled * (4 * d + direct(d, k)) / k
+    )
 
 
 def boxed(d: int, k: int, rivals: float) -> float:

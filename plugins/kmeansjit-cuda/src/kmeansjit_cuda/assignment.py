@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.contracts import Floats, Step
-from kmeansjit_cuda.engines import Assigner, ceil_div, measure
+from kmeansjit_cuda.assigner import Assigner, ceil_div, measure
 from kmeansjit_cuda.holding import Holding, plain
-from kmeansjit_cuda.kernels.screen import RADIUS_EXPONENT
 from kmeansjit_cuda.kernels.sums import (
     CHANGED,
     COST,
     DOUBT,
     FAILED_ROW,
     LEAST_EXPONENT,
-    MEASURED,
     N_FACTS,
     N_FLAGS,
     WEIGHT,
@@ -24,7 +22,7 @@ from kmeansjit_cuda.kernels.sums import (
     report_clusters,
     sum_costs,
 )
-from kmeansjit_cuda.kernels.table import BAD_ROW, LARGEST_VALUE, N_FINDINGS
+from kmeansjit_cuda.kernels.table import BAD_ROW, LARGEST_VALUE, N_FINDINGS, RADIUS_EXPONENT
 from kmeansjit_cuda.kernels.together import SPAN
 from kmeansjit_cuda.runtime.buffers import NOTHING, empty, upload
 from kmeansjit_cuda.runtime.jit import WARP
@@ -75,7 +73,7 @@ class Assignment:
             self._centers.write(centers)
             holding.inspect(plain(self._centers, empty(self.k)), flags[N_FLAGS:])
         costs, lanes = empty(holding.n * self._by_row), min(WARP, 1 << (holding.d + 2).bit_length())
-        for rows, table in self._assigner.label(self._centers, self.labels, costs, flags[MEASURED:]):
+        for rows, table in self._assigner.label(self._centers, self.labels, costs):
             labels, sums = self.labels[rows], self._sums._replace(counted=self._sums.counted[rows])
             move_rows(ceil_div(len(labels), SPAN), table, holding.frame, labels, sums, lanes, flags)
             if self._by_row and holding.metric.is_euclidean:
@@ -85,7 +83,6 @@ class Assignment:
             raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
         if found[FAILED_ROW]:
             raise holding.no_finite_cost(int(found[FAILED_ROW]))
-        self._assigner.review(self.k, int(found[MEASURED]))
         inertia, doubt = self.facts[COST : DOUBT + 1].sum(axis=1).tolist()
         if not doubt <= _LOST_DIGITS * inertia:
             self._by_row = True

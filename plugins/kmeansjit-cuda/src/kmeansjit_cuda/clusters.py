@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from kmeansjit.contracts import Floats, Indices, Trials
+from kmeansjit_cuda.assigner import paneled, tile_blocks, transposed
 from kmeansjit_cuda.assignment import Assignment
-from kmeansjit_cuda.engines import paneled, tile_blocks, transposed
 from kmeansjit_cuda.holding import UNFRAMED, Holding
 from kmeansjit_cuda.kernels.clusters import deal_rows, find_medians, place_parts
 from kmeansjit_cuda.kernels.sums import COUNT

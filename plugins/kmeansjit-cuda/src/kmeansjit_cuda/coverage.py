@@ -6,8 +6,8 @@ import numpy as np
 
 from kmeansjit import porting
 from kmeansjit.contracts import Coverage, Floats, Indices
+from kmeansjit_cuda.assigner import tile_blocks, transposed
 from kmeansjit_cuda.drawing import greatest
-from kmeansjit_cuda.engines import tile_blocks, transposed
 from kmeansjit_cuda.holding import Holding
 from kmeansjit_cuda.kernels.coverage import (
     ALL,

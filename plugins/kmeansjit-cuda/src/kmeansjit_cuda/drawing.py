@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit_cuda.engines import ceil_div
+from kmeansjit_cuda.assigner import ceil_div
 from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, find_peaks, pick_rows, sum_chances
 from kmeansjit_cuda.runtime.buffers import Buffer, empty, upload
 from kmeansjit_cuda.source import gathered

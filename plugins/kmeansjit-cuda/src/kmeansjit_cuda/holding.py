@@ -9,7 +9,6 @@ import numpy as np
 from kmeansjit import Metric, porting
 from kmeansjit.contracts import Floats
 from kmeansjit_cuda import costs, on_device
-from kmeansjit_cuda.kernels.screen import RADIUS_EXPONENT
 from kmeansjit_cuda.kernels.table import (
     BAD_ROW,
     BIAS,
@@ -18,6 +17,7 @@ from kmeansjit_cuda.kernels.table import (
     LARGEST_VALUE,
     LOWEST,
     N_FINDINGS,
+    RADIUS_EXPONENT,
     Frame,
     Table,
     find_origin,

@@ -7,12 +7,12 @@ import numpy as np
 
 from kmeansjit import Result, porting
 from kmeansjit_cuda import costs
+from kmeansjit_cuda.assigner import Assigner, measure
 from kmeansjit_cuda.drawing import chunk_totals
-from kmeansjit_cuda.engines import Assigner, measure
 from kmeansjit_cuda.holding import Holding, weights_of
 from kmeansjit_cuda.kernels.drawing import Chances
 from kmeansjit_cuda.kernels.reference import measure_pairs
-from kmeansjit_cuda.kernels.sums import FAILED_ROW, MEASURED, N_FLAGS, find_peak
+from kmeansjit_cuda.kernels.sums import FAILED_ROW, N_FLAGS, find_peak
 from kmeansjit_cuda.runtime.buffers import NOTHING, Buffer, empty, exported, upload
 from kmeansjit_cuda.source import Source
 
@@ -47,7 +47,7 @@ class Labeler:
     def _label(self, measured: bool) -> tuple[Buffer, Buffer]:
         holding, euclidean = self._holding, self._holding.metric.is_euclidean
         labels, found = empty(holding.n, dtype=np.int32), empty(holding.n if measured or not euclidean else 0)
-        for rows, table in Assigner(holding).label(self._centers, labels, found, self._flags[MEASURED:]):
+        for rows, table in Assigner(holding).label(self._centers, labels, found):
             if measured and euclidean:
                 measure(holding, table, self._centers, labels[rows], found[rows])
         find_peak.over(len(found), found, NOTHING, self._flags)

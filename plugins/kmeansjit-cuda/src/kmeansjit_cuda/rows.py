@@ -8,9 +8,9 @@ import numpy as np
 from kmeansjit import Metric, porting
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey
 from kmeansjit_cuda import clusters, costs, drawing, on_device
+from kmeansjit_cuda.assigner import Assigner, ceil_div, measure
 from kmeansjit_cuda.assignment import Assignment
 from kmeansjit_cuda.coverage import DeviceCoverage
-from kmeansjit_cuda.engines import Assigner, ceil_div, measure
 from kmeansjit_cuda.holding import Holding, plain
 from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, strike_rows
 from kmeansjit_cuda.kernels.sums import COUNT, SHIFT, WEIGHT

@@ -14,30 +14,14 @@ if not SIMULATED:
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
 
-I16, I32, I64, F32, F64 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
+I16, I32, I64, F64 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 ALIGNMENT = None if SIMULATED else 16
 """Of a shared array that ``load_four`` reads."""
-_CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 
 
 def lowered(typer: Callable[..., Any]) -> Callable[[Any], Any]:
     """Decorates the simulator's form of an intrinsic."""
     return lambda simulated: simulated if SIMULATED else intrinsic(typer)
-
-
-def ptx(builder: Any, text: str, results: list[Any], args: list[Any], pure: bool = False, tied: int = 0) -> list[Any]:
-    """Inline assembly. Results are numbered first, and the first ``tied`` arguments share their registers."""
-    constraints = [f"={_CONSTRAINTS[kind]}" for kind in results]
-    constraints += [str(at) if at < tied else _CONSTRAINTS[arg.type] for at, arg in enumerate(args)]
-    returned = ir.LiteralStructType(results) if len(results) > 1 else (*results, ir.VoidType())[0]
-    signature = ir.FunctionType(returned, [arg.type for arg in args])
-    assembly = ir.InlineAsm(signature, text, ",".join(constraints + ["~{memory}"] * (not pure)), side_effect=not pure)
-    call = builder.call(assembly, args, attrs=() if pure else ("convergent",))
-    return [builder.extract_value(call, at) for at in range(len(results))] if len(results) > 1 else [call]
-
-
-def data_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
-    return context.make_array(kind)(context, builder, array).data
 
 
 def _read(_: Any, X: Any, i: Any, f: Any) -> Any:
@@ -46,9 +30,8 @@ def _read(_: Any, X: Any, i: Any, f: Any) -> Any:
         steps = map(builder.mul, args[1:], cgutils.unpack_tuple(builder, array.strides))
         place = builder.gep(builder.bitcast(array.data, ir.IntType(8).as_pointer()), [builder.add(*steps)])
         if X.dtype == types.float16:  # Numba's own conversion links in C++
-            return ptx(
-                builder, "cvt.f64.f16 $0, $1;", [F64], [builder.load(builder.bitcast(place, I16.as_pointer()))], True
-            )[0]
+            convert = ir.InlineAsm(ir.FunctionType(F64, [I16]), "cvt.f64.f16 $0, $1;", "=d,h")
+            return builder.call(convert, [builder.load(builder.bitcast(place, I16.as_pointer()))])
         value = context.unpack_value(builder, X.dtype, builder.bitcast(place, array.data.type))
         return context.cast(builder, value, X.dtype, types.float64)
 
@@ -63,7 +46,7 @@ def read(X: Any, i: int, f: int) -> Any:
 
 def _load_four(_: Any, array: Any, at: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place = builder.gep(data_of(context, builder, array, args[0]), [args[1]])
+        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         vector = builder.load(builder.bitcast(place, ir.VectorType(place.type.pointee, 4).as_pointer()), align=16)
         return context.make_tuple(
             builder, signature.return_type, [builder.extract_element(vector, I32(e)) for e in range(4)]
@@ -99,29 +82,6 @@ def unrolled(count: int, body: Any, args: tuple[Any, ...]) -> None:
     """``body(at, *args)`` for each ``at`` below a constant, so that local arrays can stay in registers."""
     for at in range(count):
         body(at, *args)
-
-
-def _instruction(text: str, result: str, *operands: str) -> Callable[..., Any]:
-    """The typer of one PTX instruction with one operand."""
-
-    def typer(_: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return ptx(builder, text, [context.get_value_type(signature.return_type)], list(args), True)[0]
-
-        return getattr(types, result)(*[getattr(types, name) for name in operands]), build
-
-    return typer
-
-
-@lowered(_instruction("cvt.rn.f16.f64 $0, $1;", "uint16", "float64"))
-def to_half(value: float) -> Any:
-    """The bits of the nearest float16."""
-    return np.float16(value).view(np.uint16)
-
-
-@lowered(_instruction("cvt.f64.f16 $0, $1;", "float64", "uint16"))
-def from_half(bits: Any) -> Any:
-    return np.float64(np.uint16(bits).view(np.float16))
 
 
 if SIMULATED:

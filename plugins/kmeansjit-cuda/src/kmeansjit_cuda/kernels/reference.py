@@ -14,18 +14,16 @@ from kmeansjit_cuda.kernels.together import (
     block_number,
     lesser,
     over_block,
-    plus,
     team_place,
     team_sum,
     thread_number,
 )
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
-FEW_RIVALS, MANY_RIVALS = -2, -3
+TWO_RIVALS, ALL_RIVALS = -2, -3
 """Labels of rows that are still in doubt."""
-NOBODY, ONE, CELL, SHARE = range(4)
-"""A lead is ``4 * center + kind``. The centers ``center + 8 * m + (0 or 1)`` are a share, and its first 64 a cell."""
-CELL_SIZE, LEADS = 64, 8
+_SMALL_SEARCH = 1024
+"""Centers * features that one team goes through sooner than a block gathers to share them."""
 
 
 class Cost(NamedTuple):
@@ -59,62 +57,44 @@ def reference(cost: Cost, table: Table, i: int, centers: Any, j: int, lane: int,
 
 
 @device
-def member(first: int, m: int) -> int:
-    return first + 8 * (m >> 1) + (m & 1)
-
-
-@device
-def _follow_leads(
-    cost: Cost, table: Table, i: int, centers: Any, leads: Any, lane: int, lanes: int, team: int, n_teams: int
-) -> tuple[float, int, int]:
-    """This team's part of a row's candidates: their least cost, its center, and how many it measured."""
-    k, least, label, n_measured = len(centers), math.inf, 0, 0
-    for place in range(LEADS if len(leads) else 4):
-        lead = leads[i, place] if len(leads) else 8 * place + SHARE
-        kind = lead & 3
-        for m in range(team, k if kind == SHARE else CELL_SIZE if kind == CELL else kind, n_teams):
-            j = member(lead >> 2, m)
-            if j >= k:
-                break
-            found = reference(cost, table, i, centers, j, lane, lanes)
-            n_measured += 1
-            if found < least or (found == least and j < label):
-                least, label = found, j
-    return least, label, n_measured
+def _nearest(
+    cost: Cost, table: Table, i: int, centers: Any, first: int, stop: int, step: int, lane: int, lanes: int
+) -> tuple[float, int]:
+    least, label = math.inf, 0
+    for j in range(first, stop, step):
+        found = reference(cost, table, i, centers, j, lane, lanes)
+        if found < least:
+            least, label = found, j
+    return least, label
 
 
 @Kernel
-def settle_doubts(cost: Cost, table: Table, centers: Any, leads: Any, lanes: int, labels: Any, tally: Any) -> None:
+def settle_doubts(cost: Cost, table: Table, centers: Any, pairs: Any, lanes: int, labels: Any) -> None:
     """A block for each ``SPAN`` of rows. A team settles a row with few rivals, and the whole block one with many.
 
-    Without (n, LEADS) ``leads``, every center is a candidate. ``tally[0]`` counts the costs that were taken.
+    ``pairs[i]`` has a row's two rivals, the lower first.
     """
     listed = cuda.shared.array((2, SPAN), np.int32)
     counts = cuda.shared.array(2, np.int32)
-    me, first, n_teams, n_measured = cuda.threadIdx.x, block_number() * SPAN, THREADS // lanes, 0
+    me, first, n_teams, k = cuda.threadIdx.x, block_number() * SPAN, THREADS // lanes, len(centers)
     team, lane = me // lanes, me % lanes
     if me < 2:
         counts[me] = 0
     cuda.syncthreads()
     for i in range(first + me, min(first + SPAN, len(labels)), THREADS):
-        if labels[i] <= FEW_RIVALS:
-            kind = FEW_RIVALS - labels[i]
-            listed[kind, cuda.atomic.add(counts, kind, 1)] = i - first
+        if labels[i] <= TWO_RIVALS:
+            many = int(labels[i] == ALL_RIVALS and centers.size > _SMALL_SEARCH)
+            listed[many, cuda.atomic.add(counts, many, 1)] = i - first
     cuda.syncthreads()
-    if counts[0] + counts[1] == 0:
-        return
     for at in range(team, counts[0], n_teams):
-        i = first + listed[0, at]
-        _, labels[i], count = _follow_leads(cost, table, i, centers, leads, lane, lanes, 0, 1)
-        n_measured += count
+        i, low, high, step = first + listed[0, at], 0, k - 1, 1
+        if labels[i] == TWO_RIVALS:
+            low, high, step = pairs[i, 0], pairs[i, 1], pairs[i, 1] - pairs[i, 0]
+        labels[i] = _nearest(cost, table, i, centers, low, high + 1, step, lane, lanes)[1]
     for at in range(counts[1]):
         i = first + listed[1, at]
-        least, label, count = _follow_leads(cost, table, i, centers, leads, lane, lanes, team, n_teams)
+        least, label = _nearest(cost, table, i, centers, team, k, n_teams, lane, lanes)
         labels[i] = over_block(lesser, label if least == over_block(lesser, least) else math.inf)
-        n_measured += count
-    total = over_block(plus, n_measured)
-    if me == 0:
-        cuda.atomic.add(tally, 0, np.int64(total) // lanes)
 
 
 @Kernel

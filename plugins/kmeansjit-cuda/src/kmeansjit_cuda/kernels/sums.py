@@ -17,7 +17,7 @@ from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
 SQUARES, WEIGHT, COUNT, COST, DOUBT, SHIFT, N_FACTS = range(7)
 """The first three are the columns that follow a cluster's features in the sums. All are rows of the report."""
-FAILED_ROW, PEAK, CHANGED, MEASURED, N_FLAGS = range(5)
+FAILED_ROW, PEAK, CHANGED, N_FLAGS = range(4)
 """``FAILED_ROW`` counts from the end, and ``PEAK`` is ``BIAS`` + the exponent of the greatest weighted cost."""
 LEAST_EXPONENT = -900
 """Scaling by the inverse of a smaller power could overflow."""

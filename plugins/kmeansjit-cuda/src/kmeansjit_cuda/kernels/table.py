@@ -15,6 +15,8 @@ BAD_ROW, HIGHEST, LOWEST, FARTHEST, N_FINDINGS = range(5)
 """What an inspection finds. Each starts at 0 and only rises: ``BAD_ROW`` is the first one's distance from the end,
 ``HIGHEST`` and ``FARTHEST`` are ``BIAS`` + an exponent, and ``LOWEST`` is ``BIAS`` - an exponent."""
 BIAS = 1100
+RADIUS_EXPONENT = 13
+"""In the frame, no row is longer than 2 to this power, which leaves room for squares at both ends of float32."""
 _MEAN_OF = 8
 
 

@@ -4,13 +4,13 @@
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, load_four, read, unrolled
-from kmeansjit_cuda.kernels.reference import Cost
+from kmeansjit_cuda.kernels.reference import ALL_RIVALS, TWO_RIVALS, Cost
 from kmeansjit_cuda.kernels.table import Frame, Table, framed, scale_of
 from kmeansjit_cuda.kernels.together import thread_number
 from kmeansjit_cuda.runtime.card import SIMULATED
@@ -22,6 +22,20 @@ TILE_THREADS = THREADS // 2
 STAGED = 32 if SIMULATED else 2048
 """Values of the panels in shared memory at a time."""
 _QUARTERS = WIDE // 4
+_FAR = 1e38
+"""A cost that overflows is at least this."""
+
+
+class Rounding(NamedTuple):
+    """A Euclidean distance ``D`` between a tile and a panel is off by at most ``eps * |row|`` from rounding both into
+    the frame, ``(d / 3 + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow.
+
+    In the frame, ``|row|`` is ``sqrt(squares[i]) * scale``.
+    """
+
+    squares: Any
+    scale: float
+    floor: float
 
 
 def tile_kernel(function: Any) -> Kernel:
@@ -86,53 +100,65 @@ def panel_sums(cost: Cost, width: Any, tiles: Any, i: int, panels: Any, p: int, 
 
 
 @device
-def _rank(c: int, cost: Cost, width: Any, sums: Any, first: int, p: Any, best: Any, second: Any, nearest: Any) -> None:
+def _rank(c: int, cost: Cost, width: Any, sums: Any, first: int, p: Any, least: Any, nearest: Any) -> None:
+    """Keeps (3, 4) ``least`` costs and the (2, 4) ``nearest`` centers, as far down as ``label_tiles`` reads them."""
     if c < width():
         for r in range(4):
             found = cost.finish(sums[c, r], p)
+            if cost.euclidean() and width() == WIDE:
+                runner_up = first + c if found < least[1, r] else nearest[1, r]
+                nearest[1, r] = nearest[0, r] if found < least[0, r] else runner_up
+                least[2, r] = min(least[2, r], max(found, least[1, r]))
             if cost.euclidean():
-                second[r] = min(second[r], max(found, best[r]))
+                least[1, r] = min(least[1, r], max(found, least[0, r]))
             elif not found >= 0:
                 found = sums.dtype.type(-1)
-            nearest[r] = first + c if found < best[r] else nearest[r]
-            best[r] = min(found, best[r])
+            nearest[0, r] = first + c if found < least[0, r] else nearest[0, r]
+            least[0, r] = min(found, least[0, r])
+
+
+@device
+def _loses(tiles: Any, rounding: Rounding, i: int, best: Any, other: Any) -> Any:
+    """Whether the ``other`` cost is surely above the ``best``."""
+    real, near, far = tiles.dtype.type, math.sqrt(best), math.sqrt(other)
+    eps = real(2.0**-23 if tiles.itemsize == 4 else 2.0**-52)
+    error = eps * math.sqrt(real(rounding.squares[i] * rounding.scale * rounding.scale)) + real(rounding.floor)
+    return far - near > real(len(tiles) / 3 + 8) * eps * (near + far) + real(3) * error
+
+
+@device
+def _label_row(
+    r: int, cost: Cost, width: Any, tiles: Any, rounding: Rounding, first: int, least: Any, nearest: Any, labels: Any,
+    pairs: Any, costs: Any,
+) -> None:  # fmt: skip
+    i, label, runner_up = first + r, nearest[0, r], nearest[1, r]
+    if i >= len(labels):
+        return
+    if not cost.euclidean():
+        labels[i], costs[i] = label if least[0, r] >= 0 else -1, least[0, r]
+    elif _loses(tiles, rounding, i, least[0, r], least[1, r]):
+        labels[i] = label
+    elif width() == WIDE and _loses(tiles, rounding, i, least[0, r], least[2, r]):
+        labels[i], pairs[i, 0], pairs[i, 1] = TWO_RIVALS, min(label, runner_up), max(label, runner_up)
+    else:
+        labels[i] = ALL_RIVALS
 
 
 @tile_kernel
 def label_tiles(
-    cost: Cost,
-    width: Any,
-    tiles: Any,
-    panels: Any,
-    squares: Any,
-    scale: float,
-    floor: float,
-    doubt: int,
-    labels: Any,
-    costs: Any,
+    cost: Cost, width: Any, tiles: Any, panels: Any, rounding: Rounding, labels: Any, pairs: Any, costs: Any
 ) -> None:
     """A plugin's cost is exact, and goes to ``costs``; a row without a finite one gets -1.
 
-    A Euclidean distance ``D`` is off by at most ``eps * |row|`` from rounding the row and the center into the frame,
-    ``(d / 3 + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow. A row whose best two are
-    closer than that gets the label ``doubt``.
+    A Euclidean row stays in doubt if its best two are too close. Long sums leave many such rows, so wide panels also
+    rank the third, and name the two rivals in (n, 2) ``pairs`` if it loses.
     """
-    real, first = tiles.dtype.type, 4 * thread_number()
-    staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
-    best, second = cuda.local.array(4, tiles.dtype), cuda.local.array(4, tiles.dtype)
-    nearest = cuda.local.array(4, np.int32)
+    staged = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT)
+    first, sums = 4 * thread_number(), cuda.local.array((WIDE, 4), tiles.dtype)
+    least, nearest = cuda.local.array((3, 4), tiles.dtype), cuda.local.array((2, 4), np.int32)
     for r in range(4):
-        best[r], second[r], nearest[r] = math.inf, 1e38, -1
+        least[0, r], least[1, r], least[2, r], nearest[0, r], nearest[1, r] = math.inf, _FAR, _FAR, -1, -1
     for p in range(len(panels)):
         panel_sums(cost, width, tiles, first, panels, p, staged, sums)
-        unrolled(WIDE, _rank, (cost, width, sums, p * width(), cost.params[0], best, second, nearest))
-    eps = real(2.0**-23 if tiles.itemsize == 4 else 2.0**-52)
-    slack = real(len(tiles) / 3 + 8) * eps
-    for r in range(4):
-        i = first + r
-        if i < len(labels) and cost.euclidean():
-            near, far = math.sqrt(best[r]), math.sqrt(second[r])
-            error = eps * math.sqrt(real(squares[i] * scale * scale)) + real(floor)
-            labels[i] = nearest[r] if far - near > slack * (near + far) + real(3) * error else doubt
-        elif i < len(labels):
-            labels[i], costs[i] = nearest[r] if best[r] >= 0 else -1, best[r]
+        unrolled(WIDE, _rank, (cost, width, sums, p * width(), cost.params[0], least, nearest))
+    unrolled(4, _label_row, (cost, width, tiles, rounding, first, least, nearest, labels, pairs, costs))

@@ -32,7 +32,6 @@ class Card:
     def __init__(self) -> None:
         device = numba_cuda.current_context().device
         self.ordinal, self.capability = int(device.id), tuple(device.compute_capability)
-        self.n_processors = int(device.MULTIPROCESSOR_COUNT)
         self._context, wanted = _checked(*driver.cuCtxGetCurrent()), driver.CUmemPoolProps()
         wanted.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         wanted.location.type, wanted.location.id = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, self.ordinal
@@ -88,19 +87,14 @@ class Card:
         weakref.finalize(lent := (ctypes.c_uint8 * room).from_address(address), idle.append, address)
         return np.frombuffer(memoryview(lent), np.uint8, size)
 
-    def load(self, cubin: bytes, name: str, shared_bytes: int) -> Any:
-        function = _checked(*driver.cuModuleGetFunction(_checked(*driver.cuModuleLoadData(cubin)), name.encode()))
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(*driver.cuFuncSetAttribute(function, limit, shared_bytes))
-        return function
+    def load(self, cubin: bytes, name: str) -> Any:
+        return _checked(*driver.cuModuleGetFunction(_checked(*driver.cuModuleLoadData(cubin)), name.encode()))
 
-    def launch(self, function: Any, n_blocks: int, n_threads: int, shared_bytes: int, words: list[int]) -> None:
+    def launch(self, function: Any, n_blocks: int, n_threads: int, words: list[int]) -> None:
         """Each of the kernel's parameters is one 64-bit word."""
         values = np.array(words, np.int64)
         places = np.arange(first := values.ctypes.data, first + values.nbytes, 8)
-        _checked(
-            *driver.cuLaunchKernel(function, n_blocks, 1, 1, n_threads, 1, 1, shared_bytes, 0, places.ctypes.data, 0)
-        )
+        _checked(*driver.cuLaunchKernel(function, n_blocks, 1, 1, n_threads, 1, 1, 0, 0, places.ctypes.data, 0))
 
 
 class _Lease:
@@ -118,7 +112,7 @@ class SimulatedCard(Card):
     """Its memory is the host's."""
 
     def __init__(self) -> None:
-        self.ordinal, self.capability, self.n_processors = 0, (8, 0), 1
+        self.ordinal, self.capability = 0, (8, 0)
 
     def free_bytes(self) -> int:
         return 1 << 30

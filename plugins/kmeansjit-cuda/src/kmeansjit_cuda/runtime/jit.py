@@ -1,7 +1,7 @@
 """Compiles kernels, keeps them on disk, and launches them.
 
-Numba's dispatcher is left out: it cannot cache a kernel that is given functions, nor grant one more than 48 KB of
-shared memory. No product is fused with a sum unless the code says ``fma``, so rounding is what it is on the CPU.
+Numba's dispatcher is left out: it cannot cache a kernel that is given functions, and it fuses products with sums.
+Here that happens only where the code says ``fma``, so that rounding is what it is on the CPU.
 """
 
 import hashlib
@@ -92,7 +92,7 @@ class Kernel:
         """With a thread for each item, and perhaps some more."""
         self(-(-n_items // self.n_threads), *args)
 
-    def __call__(self, n_blocks: int, *args: Any, shared_bytes: int = 0) -> None:
+    def __call__(self, n_blocks: int, *args: Any) -> None:
         if not n_blocks:
             return
         if SIMULATED:
@@ -104,8 +104,8 @@ class Kernel:
         kinds, here = _flattened(args, words), card()
         if (function := self._loaded.get((here, kinds))) is None:
             name, _, cubin = self.compiled(kinds, here.capability).partition(b"\0")
-            function = self._loaded[here, kinds] = here.load(cubin, name.decode(), shared_bytes)
-        here.launch(function, n_blocks, self.n_threads, shared_bytes, words)
+            function = self._loaded[here, kinds] = here.load(cubin, name.decode())
+        here.launch(function, n_blocks, self.n_threads, words)
 
     def compiled(self, kinds: Any, capability: tuple[int, ...]) -> bytes:
         """The entry's name, a zero byte, and the machine code."""
@@ -115,17 +115,16 @@ class Kernel:
             from numba.cuda.core.compiler_lock import global_compiler_lock
             from numba.cuda.core.errors import NumbaError
 
-            target = (*capability, "a") if capability == (9, 0) else capability
             try:
                 with global_compiler_lock:
                     library, _ = _compile_pyfunc_with_fixup(
-                        self.function, tuple(_numba_type(kinds)), device=False, cc=target, abi="numba",
+                        self.function, tuple(_numba_type(kinds)), device=False, cc=capability, abi="numba",
                         launch_bounds=self.n_threads,
                     )  # fmt: skip
             except NumbaError as error:
                 raise TypeError("Numba cannot compile the metric's functions for a GPU; see above for why") from error
             library._nvvm_options["fma"] = False
-            return bytes(library._entry_name.encode() + b"\0" + library.get_cubin(target).code)
+            return bytes(library._entry_name.encode() + b"\0" + library.get_cubin(capability).code)
 
         names = _names(kinds)
         return build() if None in names else stored(repr((self.name, names, capability, _sources_digest())), build)

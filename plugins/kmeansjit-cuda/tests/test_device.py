@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeansjit import FewDistinctRowsWarning, KMeans, Metric, MiniBatchKMeans, Result, Seeder, kmeans, kmeans_plusplus
 from kmeansjit.contracts import Request
+from kmeansjit.metrics import minkowski
 from kmeansjit.testing import check_backend
 
 pytestmark = [
@@ -114,7 +115,14 @@ def weighted_gap(x, c, p):
 
 
 @pytest.mark.parametrize(
-    "metric", ["cosine", "geometric", Metric(term=weighted_gap, params=[1, 2, 3, 4, 5], fold="max", center="median")]
+    "metric",
+    [
+        "cosine",
+        "geometric",
+        "hamming",
+        minkowski(3),
+        Metric(term=weighted_gap, params=[1, 2, 3, 4, 5], fold="max", center="median"),
+    ],
 )
 def test_predict_transform_and_score_are_those_in_memory(metric):
     model, data, weights = Result.from_centers(X[:5] + 0.1, metric), to_device(X), np.arange(N) % 3.0
@@ -135,11 +143,18 @@ def test_a_plugins_term_is_fitted_with_medians(weights):
     assert found.inertia == pytest.approx(expected.inertia, rel=1e-12)
 
 
-def test_a_term_without_a_cost_names_the_row():
+def fussy_gap(x, c):
+    if x < 0:
+        raise ValueError
+    return abs(x - c)
+
+
+@pytest.mark.parametrize("term", [lambda x, c: x + c, fussy_gap])
+def test_a_term_without_a_cost_names_the_row(term):
     data = np.abs(X)
     data[7, 2] = -99
     with pytest.raises(ValueError, match="row 7 of X has no finite cost"):
-        kmeans(to_device(data), 2, init=data[:2], metric=Metric(term=lambda x, c: x + c, center="mean"))
+        kmeans(to_device(data), 2, init=data[:2], metric=Metric(term=term, center="mean"))
 
 
 def test_a_sample_stands_for_the_weight():

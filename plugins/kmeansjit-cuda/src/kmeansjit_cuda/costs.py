@@ -9,7 +9,7 @@ import numpy as np
 
 from kmeansjit import Metric, porting
 from kmeansjit.metrics import jitted
-from kmeansjit_cuda.kernels.intrinsics import fma
+from kmeansjit_cuda.kernels.intrinsics import fma, or_nan
 from kmeansjit_cuda.kernels.reference import Cost
 from kmeansjit_cuda.runtime.buffers import upload
 from kmeansjit_cuda.runtime.jit import constant, device
@@ -38,10 +38,10 @@ def _half(cost: float, p: Any) -> float:
 @lru_cache(64)
 def _step(term: Callable[..., Any], digest: Any, takes_params: bool, takes_max: bool, dtype: Any) -> Any:
     own, real = jitted(term, device), dtype.type
-    called = own if takes_params else device(lambda x, c, p: own(x, c))
+    called = device((lambda x, c, p: real(own(x, c, p))) if takes_params else (lambda x, c, p: real(own(x, c))))
 
     def step(total: Any, x: Any, c: Any, p: Any) -> Any:
-        value = real(called(x, c, p))
+        value = or_nan(called, (x, c, p))
         if takes_max:
             return value if value > total or value != value else total
         return total + value
@@ -52,9 +52,9 @@ def _step(term: Callable[..., Any], digest: Any, takes_params: bool, takes_max: 
 @lru_cache(64)
 def _unary(function: Callable[..., Any], digest: Any, takes_params: bool, dtype: Any) -> Any:
     own, real = jitted(function, device), dtype.type
-    called = own if takes_params else device(lambda cost, p: own(cost))
+    called = device((lambda cost, p: real(own(cost, p))) if takes_params else (lambda cost, p: real(own(cost))))
     key = repr((digest, takes_params, real)) if isinstance(digest, str) else None
-    return device(lambda cost, p: real(called(real(cost), p)), key)
+    return device(lambda cost, p: or_nan(called, (real(cost), p)), key)
 
 
 def _named(metric: Metric, function: Callable[..., Any], usual: int) -> tuple[Any, ...]:

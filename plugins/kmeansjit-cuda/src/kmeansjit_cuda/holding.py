@@ -101,7 +101,7 @@ class Holding:
         return ValueError(f"X has {what} in column {f} (row {i})")
 
     def no_finite_cost(self, from_end: int) -> ValueError:
-        why = f"the metric's {self.metric.function_names} overflowed, or gave NaN or a negative number"
+        why = f"the metric's {self.metric.function_names} raised, overflowed, or gave NaN or a negative number"
         return ValueError(f"row {self.n - from_end} of X has no finite cost: {why}")
 
     def blocks(self) -> Iterator[tuple[slice, Table]]:

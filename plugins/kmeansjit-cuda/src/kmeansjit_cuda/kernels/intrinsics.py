@@ -1,5 +1,6 @@
 """What Numba's CUDA target lacks, in LLVM or PTX. Each function's Python body is what the simulator runs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -61,10 +62,10 @@ def load_four(array: Any, at: int) -> Any:
     return tuple(array.reshape(-1)[at : at + 4])
 
 
-def _unrolled(_: Any, count: Any, body: Any, args: Any) -> Any:
+def _unrolled(typing: Any, count: Any, body: Any, args: Any) -> Any:
     if not isinstance(count, types.IntegerLiteral):
         return None
-    inner = _.resolve_function_type(body, (types.int64, *args), {})
+    inner = typing.resolve_function_type(body, (types.int64, *args), {})
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         call = context.get_function(body, inner)
@@ -82,6 +83,28 @@ def unrolled(count: int, body: Any, args: tuple[Any, ...]) -> None:
     """``body(at, *args)`` for each ``at`` below a constant, so that local arrays can stay in registers."""
     for at in range(count):
         body(at, *args)
+
+
+def _or_nan(typing: Any, function: Any, args: Any) -> Any:
+    inner = typing.resolve_function_type(function, tuple(args), {})
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compiled = function.dispatcher.overloads[inner.args]
+        context.add_linking_libs([compiled.library])
+        given = cgutils.unpack_tuple(builder, values[1])
+        status, value = context.call_internal_no_propagate(builder, compiled.fndesc, inner, given)
+        return builder.select(status.is_error, value.type(math.nan), value)
+
+    return inner.return_type(function, args), build
+
+
+@lowered(_or_nan)
+def or_nan(function: Any, args: tuple[Any, ...]) -> Any:
+    """A function's float, or NaN if it raises, which would otherwise end the thread without a word."""
+    try:
+        return function(*args)
+    except Exception:
+        return type(args[0])(math.nan)
 
 
 if SIMULATED:

@@ -71,7 +71,7 @@ def _names(kind: Any) -> list[str | None]:
 
 @cache
 def _sources_digest() -> str:
-    sources = [Path(__file__), *sorted((Path(__file__).parents[1] / "kernels").glob("*.py"))]
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest() + version("numba-cuda")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import cuda
+from numba.core.errors import NumbaError
 
 from kmeansjit.porting import stored
 from kmeansjit_cuda.runtime.buffers import Buffer, as_simulated
@@ -113,7 +114,6 @@ class Kernel:
         def build() -> bytes:
             from numba.cuda.compiler import _compile_pyfunc_with_fixup
             from numba.cuda.core.compiler_lock import global_compiler_lock
-            from numba.cuda.core.errors import NumbaError
 
             try:
                 with global_compiler_lock:

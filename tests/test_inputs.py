@@ -130,3 +130,8 @@ def test_sparse_indices_out_of_range_are_refused():
     X.indices[3] = 10**6
     with pytest.raises(ValueError, match="ind"):
         kmeans(X, 2)
+
+
+def test_score_refuses_a_value_past_the_limit_even_if_its_square_is_finite():
+    with pytest.raises(ValueError, match="rescale it"):
+        kmeans(np.eye(2), 2).score([[1e145, 0.0]])

@@ -57,11 +57,6 @@ class Labeler:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labeler, (self.metric, self.tree, self.cutoff, self.omit, self.first_row)
 
-    @property
-    def _needs_check(self) -> bool:
-        """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
-        return not self.metric.is_euclidean or self.tree is not None
-
     def _read(self, X: Any, centers: Any, weights: Any = None, check: bool = True) -> tuple[Reading, Measure, Centers]:
         reading = read(X, self.metric, weights, self.omit, check, self.first_row)
         table, centers = reading.table, self.metric.restored(centers)
@@ -82,9 +77,10 @@ class Labeler:
         return labels
 
     def labels(self, X: Any, centers: Any) -> Indices:
+        """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
         if self.cutoff < math.inf:
             return self.labels_and_inertia(X, centers, None)[0]
-        reading, measure, prepared = self._read(X, centers, check=self._needs_check)
+        reading, measure, prepared = self._read(X, centers, check=not self.metric.is_euclidean or self.tree is not None)
         labels = self._nearest(X, reading, measure, prepared)
         if len(reading.omitted):
             labels[reading.omitted] = -1
@@ -99,7 +95,7 @@ class Labeler:
         return labels, float(costs.sum())
 
     def _weighted_costs(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, Floats]:
-        reading, measure, prepared = self._read(X, centers, sample_weight, self._needs_check)
+        reading, measure, prepared = self._read(X, centers, sample_weight)
         table, labels = reading.table, self._nearest(X, reading, measure, prepared)
         costs = measure.costs(table, prepared, labels) * measure.cost_scale
         out = costs > self.cutoff

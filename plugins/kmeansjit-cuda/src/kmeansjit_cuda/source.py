@@ -28,7 +28,7 @@ def gathered(X: Buffer, indices: Buffer, dtype: Any = None) -> Buffer:
     if not len(X):
         return X
     out = empty(len(indices), *X.shape[1:], dtype=dtype or X.dtype)
-    gather_rows.over(out.size, X.as_matrix(), 0, indices, out.viewed(len(out), X.size // len(X)))
+    gather_rows.over(out.size, X.as_matrix(), indices, out.viewed(len(out), X.size // len(X)))
     return out
 
 

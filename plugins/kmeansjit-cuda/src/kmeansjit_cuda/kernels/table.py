@@ -126,11 +126,11 @@ def inspect_weights(given: Any, weights: Any, findings: Any) -> None:
 
 
 @Kernel
-def gather_rows(X: Any, first: int, indices: Any, out: Any) -> None:
-    """A thread for each element of ``out``. ``X`` starts at row ``first``; rows outside it are left as they are."""
+def gather_rows(X: Any, indices: Any, out: Any) -> None:
+    """A thread for each element of ``out``. The indices must be in range."""
     p, f = divmod(thread_number(), X.shape[1])
-    if p < len(indices) and 0 <= indices[p] - first < len(X):
-        out[p, f] = read(X, indices[p] - first, f)
+    if p < len(indices):
+        out[p, f] = read(X, indices[p], f)
 
 
 @Kernel

@@ -3,7 +3,6 @@
 import tracemalloc
 from itertools import count
 
-import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -35,6 +34,7 @@ def test_a_path(saved):
 
 
 def test_an_hdf5_dataset(tmp_path):
+    h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         check_backend(lambda data: file.create_dataset(str(len(file)), data=data), memory_limit=25_000)
 

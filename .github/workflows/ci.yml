@@ -14,17 +14,13 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
-        versions: [newest]
-        include:
-          - {os: ubuntu-latest, python: "3.11", versions: oldest}
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |  # the last is the default
+            3.15
+            3.14
       - run: .ci/run
         shell: bash
-        env:
-          PIP_CONSTRAINT: ${{ matrix.versions == 'oldest' && '.ci/oldest.txt' || '' }}

@@ -42,7 +42,7 @@ def _plugins(_: argparse.Namespace) -> None:
     lines.insert(0, ("NAME", "OPTION", "SOURCE", "SUMMARY"))
     widths = [max(len(line[column]) for line in lines) for column in range(3)] + [0]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=False)).rstrip())
 
 
 def _check(arguments: argparse.Namespace) -> None:

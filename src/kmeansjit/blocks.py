@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from kmeansjit.engines.tables import dense, row_indices
 from kmeansjit.kernels.threads import ThreadLimit
 
 __all__ = ["BlockedRows", "Part", "Task", "ThreadLimit"]
-
-Found = TypeVar("Found")
 
 
 class Part:
@@ -57,7 +55,7 @@ class Part:
         return np.where(self.labels(centers) < 0, np.nan, self._unweighted("costs", centers, np.float64))
 
 
-Task: TypeAlias = Callable[[int, Part], Found]
+type Task[Found] = Callable[[int, Part], Found]
 """Given a block's number and the block. Tasks can be pickled, and are safe to run again."""
 
 
@@ -158,7 +156,7 @@ class BlockedRows(Rows):
             raise ValueError(f"the centers of {request.metric!r} are not supported for {place}: {why}")
 
     @abstractmethod
-    def gather(self, task: Task[Found], merge: Callable[[Found, Found], Found], blocks: Sequence[int]) -> Found:
+    def gather[Found](self, task: Task[Found], merge: Callable[[Found, Found], Found], blocks: Sequence[int]) -> Found:
         """Run a task on these blocks, and merge neighbors' results in an order that never varies."""
 
     @abstractmethod

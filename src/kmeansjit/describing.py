@@ -42,7 +42,7 @@ def _traits(result: Any) -> list[str]:
     return traits
 
 
-def table(result: Any) -> "pd.DataFrame":
+def table(result: Any) -> pd.DataFrame:
     """Spread is a row's mean cost, or the root of that where costs are squared distances."""
     try:
         import pandas as pd

@@ -45,7 +45,7 @@ class Options(NamedTuple):
     keep_centers: bool = False
 
     @classmethod
-    def of(cls, estimator: Any) -> "Options":
+    def of(cls, estimator: Any) -> Options:
         own = vars(estimator)
         return cls(**{name: own[name] for name in cls._fields if name in own})
 

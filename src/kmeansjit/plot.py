@@ -76,7 +76,7 @@ class _View:
     def __call__(self, points: Any, labels: Indices, rows: bool = False) -> Floats:
         if self._basis is not None:
             return (self._mapped(points, rows) - self._origin) @ self._basis
-        return np.column_stack([points[:, self._columns], labels])[:, :2]
+        return np.column_stack([points[:, self._columns], labels]).astype(float)[:, :2]
 
 
 def _draw(result: Result, X: Any, ax: Any, most: int) -> tuple[Floats, _View, Any, Any]:

@@ -67,7 +67,7 @@ class Result:
     n_threads: int | None = None
 
     @classmethod
-    def from_centers(cls, centers: Any, metric: Any = "euclidean") -> "Result":
+    def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Result:
         """Centers from anywhere, ready to predict."""
         metric = options.metric_of(metric)
         if metric.fit is not None and metric.params is None and metric.encode is not None:
@@ -123,7 +123,18 @@ class Result:
                 return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
             return -float((costs if sample_weight is None else costs * sample_weight).sum())
 
-    def describe(self) -> "pd.DataFrame":
+    def with_metric(self, metric: Any) -> Result:
+        """The same fit, with its metric supplied again, as a pickle from another version of Python needs it.
+
+        Parameters
+        ----------
+        metric : str or Metric
+            The metric that the model was fitted with. The fit's ``params`` are kept.
+        """
+        metric = options.metric_of(metric)
+        return replace(self, metric=metric if self.metric.params is None else metric.with_params(self.metric.params))
+
+    def describe(self) -> pd.DataFrame:
         """A row for each cluster: its size, share, spread, center, and the features that set it apart."""
         return describing.table(self)
 

@@ -32,7 +32,7 @@ def _first_non_number(array: NDArray[Any], source: Any, name: str) -> str:
     for place, value in np.ndenumerate(array):
         try:
             float(value if not isinstance(value, str | bytes) else None)  # type: ignore[arg-type]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             where = f"{_column(source, place[1])} (row {place[0]})" if len(place) == 2 else f"position {place}"
             return f"{name} has {str(value)[:40]!r} in {where}, which is not a number"
     return f"{name} has dtype {array.dtype}, which is not numeric"

@@ -12,7 +12,6 @@ from kmeansjit.backends.inputs import checked_centers
 from kmeansjit.backends.labeling import label_once
 from kmeansjit.backends.reading import Reading, read
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
-from kmeansjit.contracts.centers import Summary
 from kmeansjit.engines.buffers import cut, frozen
 from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
 from kmeansjit.engines.coverage import coverage_of
@@ -49,7 +48,7 @@ def _size_limits(request: Request, table: Table) -> SizeLimits | None:
     return SizeLimits(k, least, most)
 
 
-def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> "MemoryRows":
+def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> MemoryRows:
     """Check an array-like or a sparse matrix, and hold it. Messages count rows from ``first_row``."""
     reading = read(request.X, request.metric, request.sample_weight, request.nan_policy == "omit", first_row=first_row)
     measure = Measure(reading.metric, reading.table)
@@ -85,12 +84,12 @@ class MemoryRows(Rows):
         self._block.input_rows, self._block.first_row = self.input_rows, reading.first_row
         self._step: Step | None = None
 
-    def _like(self, table: Table) -> "MemoryRows":
+    def _like(self, table: Table) -> MemoryRows:
         """Size limits belong to all the rows, and not to a part."""
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
         return MemoryRows(Reading(table, self.metric, self.dtype), self._measure, labeling)
 
-    def routed(self, tree: Tree) -> "MemoryRows":
+    def routed(self, tree: Tree) -> MemoryRows:
         """The same rows, labeled by the leaves that they reach."""
         return MemoryRows(self._input, self._measure, Labeling(tree=tree))
 
@@ -128,7 +127,7 @@ class MemoryRows(Rows):
         self._step, self.cutoff = step, self._block.cutoff * scale
         return step
 
-    def summarize(self, rule: CenterRule[Summary], centers: Floats) -> Summary:
+    def summarize[Summary](self, rule: CenterRule[Summary], centers: Floats) -> Summary:
         return rule.accumulate(self._block, centers)
 
     def shift(self, before: Floats, after: Floats) -> Floats:

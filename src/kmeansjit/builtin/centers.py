@@ -11,7 +11,7 @@ from kmeansjit.contracts import Block, CenterRule, Floats
 from kmeansjit.contracts.metric import arity
 from kmeansjit.kernels.authored import explained, routine
 
-Means = tuple[Floats, Floats]
+type Means = tuple[Floats, Floats]
 
 MEDOID_CANDIDATES = 1024
 """It keeps an update's time linear in the rows."""
@@ -80,9 +80,9 @@ class Compiled(_WholeClusters):
     function: Callable[..., Any]
 
     def accumulate(self, block: Block, centers: Floats) -> Floats:
-        compiled = routine(self.function, checked=self.function.__module__ != minimizers.__name__)
+        compiled = routine(self.function, checked=getattr(self.function, "__module__", "") != minimizers.__name__)
         name, params = self.function.__name__, block.metric.params
-        extra = () if params is None else (np.array(params, float).ravel(),)
+        extra = () if params is None else (np.array(params, float, order="C", ndmin=1),)
 
         def center(*given: Floats) -> Floats:
             with explained(self.function):

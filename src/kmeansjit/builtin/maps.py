@@ -15,7 +15,7 @@ EARTH_RADIUS = 6371.0088
 _DEPENDENT = 1e-12
 """A feature is taken to follow from the others if they leave this share of its variance."""
 
-Blocks = Iterable[tuple[Floats, Floats]]
+type Blocks = Iterable[tuple[Floats, Floats]]
 
 
 def _moments(blocks: Blocks, products: str) -> tuple[Floats, Floats]:

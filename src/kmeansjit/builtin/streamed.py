@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeansjit.backends.inputs import as_weights, check_shape, numbers
 from kmeansjit.backends.reading import fitted, read, weighted_blocks
-from kmeansjit.blocks import BlockedRows, Found, Part, Task
+from kmeansjit.blocks import BlockedRows, Part, Task
 from kmeansjit.contracts import Floats, Metric, Request, Rows
 
 _LARGEST_BLOCK = 256 << 20
@@ -113,7 +113,7 @@ class StreamedRows(BlockedRows):
                 omit, first_row = self._request.nan_policy == "omit", self._reader.rows(b).start
                 yield from weighted_blocks(block, read(block, _PLAIN, weights, omit, first_row=first_row).table.weights)
 
-    def _each(self, task: Task[Found], blocks: Sequence[int]) -> Iterator[Found]:
+    def _each[Found](self, task: Task[Found], blocks: Sequence[int]) -> Iterator[Found]:
         for b, block in self._reader.read(blocks):
             request = self._request._replace(X=block, sample_weight=self._weights_of(b))
             part = self._parts.get(b) or Part(request, self._reader.rows(b).start, lean=True)
@@ -121,7 +121,7 @@ class StreamedRows(BlockedRows):
                 self._parts[b] = part
             yield task(b, part)
 
-    def gather(self, task: Task[Found], merge: Callable[[Found, Found], Found], blocks: Sequence[int]) -> Found:
+    def gather[Found](self, task: Task[Found], merge: Callable[[Found, Found], Found], blocks: Sequence[int]) -> Found:
         return reduce(merge, self._each(task, blocks))
 
     def by_row(self, task: Task[Any], dtype: Any) -> Any:

@@ -30,7 +30,7 @@ _NOISE = 1e-5
 _CHEAP_FEATURES = 32
 """With more features, only the likeliest moves are tried, and rounds of small gains are not worth their time."""
 
-Move = tuple[float, int, int]
+type Move = tuple[float, int, int]
 
 
 def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:

@@ -1,9 +1,9 @@
 """Names for the arrays that contracts pass."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.integer[Any]]
+type Floats = NDArray[np.float64]
+type Indices = NDArray[np.integer[Any]]

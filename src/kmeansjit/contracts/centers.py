@@ -2,21 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 from kmeansjit.contracts.arrays import Floats
 
 if TYPE_CHECKING:
     from kmeansjit.contracts.metric import Metric
 
-Summary = TypeVar("Summary")
-
 
 class Block(Protocol):
     """Rows that sit together in one memory, with the labels of the last assignment. What a center rule reads."""
 
     @property
-    def metric(self) -> "Metric": ...
+    def metric(self) -> Metric: ...
 
     def means(self) -> tuple[Floats, Floats]:
         """Each cluster's weighted mean (k, d) and weight (k,). Without rows, the mean is the cluster's center."""
@@ -34,7 +32,7 @@ class Block(Protocol):
         """Each row's cost to one center."""
 
 
-class CenterRule(ABC, Generic[Summary]):
+class CenterRule[Summary](ABC):
     """Finds the centers of least cost: summarize each block, merge the summaries, finish."""
 
     needs_whole_clusters = False

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
-import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kmeansjit.contracts import pickling
 from kmeansjit.contracts.arrays import Floats
 from kmeansjit.contracts.centers import CenterRule
 
@@ -78,7 +78,7 @@ class Metric:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lambdas and functions from a notebook are pickled by value."""
-        return _unpickled, (cloudpickle.dumps({field.name: getattr(self, field.name) for field in fields(self)}),)
+        return _unpickled, pickling.stamped({field.name: getattr(self, field.name) for field in fields(self)})
 
     @property
     def is_euclidean(self) -> bool:
@@ -120,5 +120,5 @@ class Metric:
         return shown if self.decode is None else self.encoded(shown.astype(np.float64))
 
 
-def _unpickled(payload: bytes) -> Metric:
-    return Metric(**cloudpickle.loads(payload))
+def _unpickled(payload: bytes, magic_number: bytes | None = None) -> Metric:
+    return Metric(**pickling.opened(payload, magic_number))

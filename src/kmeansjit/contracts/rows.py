@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.contracts.arrays import Floats, Indices
-from kmeansjit.contracts.centers import CenterRule, Summary
+from kmeansjit.contracts.centers import CenterRule
 from kmeansjit.contracts.metric import Metric
 
 
@@ -110,7 +110,7 @@ class Rows(ABC):
         """Label every row with its nearest center."""
 
     @abstractmethod
-    def summarize(self, rule: CenterRule[Summary], centers: Floats) -> Summary:
+    def summarize[Summary](self, rule: CenterRule[Summary], centers: Floats) -> Summary:
         """The rule's summaries of every block, merged."""
 
     @abstractmethod
@@ -156,11 +156,11 @@ class Rows(ABC):
     def coverage(self) -> Coverage:
         raise self._lacks("coverage")
 
-    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> "Rows":
+    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
         """About ``count`` rows in memory, weighted to stand for all. Rows far from ``centers`` are favored."""
         raise self._lacks("sample")
 
-    def split(self, centers: Floats) -> "list[Rows | None]":
+    def split(self, centers: Floats) -> list[Rows | None]:
         """Assign, and return each cluster's rows, or None if it has none."""
         raise self._lacks("split")
 
@@ -168,7 +168,7 @@ class Rows(ABC):
         """Assign, and prepare to try moving centers. There must be two or more, and some cost to lower."""
         raise self._lacks("survey")
 
-    def holding(self, points: Floats, weights: Floats | None = None) -> "Rows":
+    def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
         """Encoded points as rows in memory, under the same metric."""
         raise self._lacks("holding")
 

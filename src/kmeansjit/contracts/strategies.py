@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,7 +44,7 @@ class Progress:
         return float(self.rows.shift(self.previous, self.centers).sum())
 
 
-StoppingRule: TypeAlias = Callable[[Progress], bool]
+type StoppingRule = Callable[[Progress], bool]
 
 
 class Solution(NamedTuple):
@@ -61,7 +61,7 @@ class Solution(NamedTuple):
     """If there is one, it shows the user each iteration."""
 
 
-Refiner: TypeAlias = Callable[[Rows, Solution, np.random.Generator], Solution]
+type Refiner = Callable[[Rows, Solution, np.random.Generator], Solution]
 
 
 class Tree(NamedTuple):

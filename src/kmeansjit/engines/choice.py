@@ -49,7 +49,7 @@ class _Price(NamedTuple):
         return self.set_up + passes * self.each
 
 
-_Prices = dict[type[Engine], _Price]
+type _Prices = dict[type[Engine], _Price]
 
 
 def check_algorithm(algorithm: str, measure: Measure, d: int) -> None:
@@ -106,7 +106,8 @@ class Chooser:
         return prices | (self._sorted_prices(k, calls) if kept else {}) | self._grouped_prices(k, calls)
 
     def _sorted_prices(self, k: int, calls: float) -> _Prices:
-        (*_, n, d), measure, prices = self.plain.table, self.measure, _Prices()
+        (*_, n, d), measure = self.plain.table, self.measure
+        prices: _Prices = {}
         already = "order" in vars(vars(self).get("folded", self.plain))
         set_up = 4 * calls + (0 if already else 20 * calls + pricing.sorting(d))
         kinds = [(BoundedEngine, measure.scorer)] + [(NarrowEngine, SHORTS)] * measure.euclidean
@@ -121,7 +122,8 @@ class Chooser:
         return prices
 
     def _grouped_prices(self, k: int, calls: float) -> _Prices:
-        d, panels, measure, prices = self.plain.table.d, ceil_div(k, LANES), self.measure, _Prices()
+        d, panels, measure = self.plain.table.d, ceil_div(k, LANES), self.measure
+        prices: _Prices = {}
         kinds = [(GroupedEngine, measure.scorer, 0), (ScreenedEngine, BYTES, min(0.05 + k / 160, 0.4))]
         for kind, scorer, settled in kinds if measure.euclidean else []:
             scoring = partial(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,8 +19,6 @@ from kmeansjit.kernels.simd import LANES
 from kmeansjit.kernels.table import Sparse, Table
 from kmeansjit.kernels.threads import workers_for
 from kmeansjit.kernels.tiles import Tiling, pack_tiles
-
-Form = TypeVar("Form")
 
 _FEW_PLACES = 500_000
 """NumPy gathers this many in a millisecond, with nothing to compile."""
@@ -66,7 +64,7 @@ class Layout:
     repeats: Indices | None = None
     restore: Callable[[NDArray[Any]], NDArray[Any]] = staticmethod(np.ndarray.copy)
     """Gives a copy of per-row values, in the input's order."""
-    parent: "Layout | None" = None
+    parent: Layout | None = None
     """Rows that these are a fair sample of, and whose frame suits them."""
     in_order = False
     """Whether near rows are neighbors."""
@@ -76,7 +74,7 @@ class Layout:
         self.forms: dict[Any, Any] = {}
         """What an engine or a seeder made of the rows. Each is about as large as they are, so only one is held."""
 
-    def form(self, key: Any, make: Callable[[], Form]) -> Form:
+    def form[Form](self, key: Any, make: Callable[[], Form]) -> Form:
         if key not in self.forms:
             self.forms.clear()
             self.forms[key] = make()

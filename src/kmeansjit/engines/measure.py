@@ -71,9 +71,10 @@ class Measure:
             if metric.to_distance is not None and metric.takes_params(metric.to_distance, 1):
                 self.params = frozen(np.array(metric.params, float).reshape(-1))
         elif metric.distance is not None:
-            address, self._function = row_function(metric.distance, self.dtype, metric.takes_params(metric.distance, 2))
-            values = np.array(0 if metric.params is None else metric.params, self.dtype).reshape(-1)
-            self.params, (self.cost, self.scorer) = RowFunction(values, address), WHOLE_ROWS
+            values = np.array(0 if metric.params is None else metric.params, self.dtype, order="C")
+            given = values if metric.takes_params(metric.distance, 2) else None
+            address, self._function = row_function(metric.distance, self.dtype, given)
+            self.params, (self.cost, self.scorer) = RowFunction(values.reshape(-1), address), WHOLE_ROWS
         elif metric.term is not None:
             step = term_step(formula(metric.term), metric.fold, metric.takes_params(metric.term, 2))
             self.cost, self.scorer = term_forms(step, self._unary(metric.finish) if metric.finish else unchanged)

@@ -1,8 +1,9 @@
 """What the estimators share: feature bookkeeping, fitted attributes, and everything that follows a fit."""
 
+import copy
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -83,6 +84,12 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
         return self._fitted_for(X).score(X, sample_weight)
+
+    def with_metric(self, metric: Any) -> Self:
+        """A copy of the fitted model. See ``Result.with_metric``."""
+        result, model = self.result_.with_metric(metric), copy.copy(self)
+        model.metric, model.metric_, model._result = metric, result.metric, result
+        return model
 
     def describe(self) -> Any:
         """See ``Result.describe``."""

@@ -1,10 +1,11 @@
 """Compiles the plain Python functions that plugin authors write, and says briefly why one cannot be compiled."""
 
+import inspect
 import linecache
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.core.types.function_type import CompileResultWAP
 
+from kmeansjit.contracts.pickling import ForeignCode
 from kmeansjit.kernels.cache import DigestCache
 from kmeansjit.kernels.digest import VERSIONED, digest, names_in
 from kmeansjit.kernels.intrinsics.lanewise import lanewise, widened
@@ -25,8 +27,31 @@ _INLINE = njit(forceinline=True, error_model="numpy")
 _compiled: dict[Any, Any] = {}
 
 
+def _in_python(builtin: Any) -> Any:
+    """A Python function that calls one such as ``abs``, ``math.sqrt`` or ``np.hypot``."""
+
+    def of_one(value: Any) -> Any:
+        return builtin(value)
+
+    def of_two(x: Any, c: Any) -> Any:
+        return builtin(x, c)
+
+    try:
+        n_args = getattr(builtin, "nin", 0) or len(inspect.signature(builtin).parameters)
+    except ValueError:
+        n_args = 2 if builtin in (max, min) else 1
+    function = of_two if n_args == 2 else of_one
+    function.__name__ = builtin.__name__
+    function.__code__ = function.__code__.replace(co_name=builtin.__name__)
+    return function
+
+
 def _source(function: Any) -> FunctionType:
     function = getattr(function, "py_func", function)
+    if isinstance(function, ForeignCode):
+        function()  # says how to supply it again
+    if isinstance(function, BuiltinFunctionType | np.ufunc) or function is float:
+        function = _in_python(function)
     if not isinstance(function, FunctionType):
         raise TypeError(f"{function!r} is not a Python function; wrap it in a def or a lambda")
     return function
@@ -120,29 +145,38 @@ def routine(function: Callable[..., Any], checked: bool = True) -> Any:
     return _once(("routine", checked), function, lambda own, key: _cached(own, key, boundscheck=checked))
 
 
-def _row_entry(function: FunctionType, key: str | None, dtype: np.dtype[Any], takes_params: bool) -> tuple[int, Any]:
+def _row_entry(
+    function: FunctionType, key: str | None, dtype: np.dtype[Any], params_shape: tuple[int, ...] | None
+) -> tuple[int, Any]:
     distance, kind = njit(error_model="numpy", boundscheck=True)(function), dtype.type
+    takes_params, shaped, shape = params_shape is not None, bool(params_shape), params_shape or ()
 
     def entry(x: Any, stride: int, c: Any, d: int, params: Any, n_params: int) -> Any:
         row = carray(x, d) if stride == 1 else carray(x, (d - 1) * stride + 1)[::stride].copy()
         try:
+            if shaped:
+                return kind(distance(row, carray(c, d), carray(params, shape)))
             if takes_params:
                 return kind(distance(row, carray(c, d), carray(params, n_params)))
             return kind(distance(row, carray(c, d)))
         except Exception:
             return kind(np.nan)
 
-    entry.__qualname__ = f"entry_{function.__qualname__}_{takes_params}"
-    dispatcher = _cached(entry, key and f"{key}{takes_params}")
+    entry.__qualname__ = f"entry_{function.__qualname__}_{params_shape}"
+    dispatcher = _cached(entry, key and f"{key}{params_shape}")
     signature = (types.CPointer(from_dtype(dtype)), types.intp) * 3
     with explained(function):
         dispatcher.compile(signature)
     return int(CompileResultWAP(dispatcher.overloads[signature]).__wrapper_address__()), dispatcher
 
 
-def row_function(function: Callable[..., Any], dtype: np.dtype[Any], takes_params: bool) -> tuple[int, Any]:
-    """The address that ``call_row_function`` takes, and what must be kept alive while it is in use."""
-    return _once((dtype, takes_params), function, lambda own, key: _row_entry(own, key, dtype, takes_params))
+def row_function(function: Callable[..., Any], dtype: np.dtype[Any], params: Any) -> tuple[int, Any]:
+    """The address that ``call_row_function`` takes, and what must be kept alive while it is in use.
+
+    ``params`` are None if the function takes none. The shape of a matrix is compiled in, and the length of a list not.
+    """
+    shape = None if params is None else params.shape if params.ndim > 1 else ()
+    return _once((dtype, shape), function, lambda own, key: _row_entry(own, key, dtype, shape))
 
 
 def term_flaws(function: Callable[..., Any], n_args: int) -> tuple[bool, bool]:

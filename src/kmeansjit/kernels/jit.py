@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from numba import njit
 from numba.core import compiler
@@ -16,9 +16,9 @@ from kmeansjit.kernels.intrinsics.pipelines import KernelCompiler
 
 __all__ = ["Array", "Kernel", "Lanes", "Op", "helper", "kernel"]
 
-Array: TypeAlias = Any
+type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
-Lanes: TypeAlias = Any
+type Lanes = Any
 """A SIMD vector inside a kernel."""
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.jit import Array, helper, kernel
 from kmeansjit.kernels.selection import partition, pick_pivot
-from kmeansjit.kernels.table import Dense, weight_of
+from kmeansjit.kernels.table import Dense, scale_of, weight_of
 
 
 @helper
@@ -40,7 +40,7 @@ def cluster_medians(
     keys, weights, count, total = scratch[worker, 0], scratch[worker, 1], starts[j + 1] - starts[j], 0.0
     for s in range(count):
         i = order[starts[j] + s]
-        keys[s], weights[s] = simd.read(table.values, i * table.d + f), weight_of(table, i)
+        keys[s], weights[s] = simd.read(table.values, i * table.d + f) * scale_of(table, i), weight_of(table, i)
         total += weights[s]
     if count:
         medians[j, f] = _weighted_median(keys, weights, count, total / 2)

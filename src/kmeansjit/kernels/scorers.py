@@ -192,4 +192,5 @@ def _fill_panel(
         if j < 0:
             panels.facts[p, SQUARE, lane] = np.inf
     rows, stride = codes.words.shape
-    pack_tile(Dense(codes.words, centers.weights, centers.scales, rows, stride), base, unframed, panels.words, p)
+    unscaled = centers.scales[:0]  # the codes hold their rows' scales already
+    pack_tile(Dense(codes.words, centers.weights, unscaled, rows, stride), base, unframed, panels.words, p)

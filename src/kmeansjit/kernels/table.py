@@ -33,7 +33,7 @@ class Sparse(NamedTuple):
     d: int
 
 
-Table = Dense | Sparse
+type Table = Dense | Sparse
 
 
 class Centers(NamedTuple):

@@ -39,14 +39,14 @@ def _python_cost(metric: Metric, x: Floats, c: Floats) -> float:
     def call(function: Any, *args: Any, params: Any) -> Any:
         return function(*args, params) if metric.takes_params(function, len(args)) else function(*args)
 
-    params = np.asarray(0 if metric.params is None else metric.params, float).ravel()
+    params = np.array(0 if metric.params is None else metric.params, float, ndmin=1)
     if metric.distance is not None:
         return float(call(metric.distance, x, c, params=params))
     terms = [
         float(call(metric.term, *pair, params=p)) for *pair, p in zip(x, c, np.resize(params, len(x)), strict=True)
     ]
     total = sum(terms) if metric.fold == "sum" else reduce(max, terms)
-    return float(call(metric.finish, total, params=params[0]) if metric.finish else total)
+    return float(call(metric.finish, total, params=params.flat[0]) if metric.finish else total)
 
 
 def _check_maps(metric: Metric, X: Floats) -> None:

@@ -23,7 +23,7 @@ class _Costs:
     def __init__(self, values: Buffer, weights: Buffer = NOTHING) -> None:
         self._values, self._weights = values, weights
 
-    def __mul__(self, sample_weight: Any) -> "_Costs":
+    def __mul__(self, sample_weight: Any) -> _Costs:
         return _Costs(self._values, weights_of(sample_weight, len(self._values))[0])
 
     def sum(self) -> float:

@@ -25,7 +25,7 @@ _LEAST_SAMPLE = 1 << 16
 """Of rows that do not fit, a sample has at most a block's, or this many."""
 
 
-def device_rows(request: Request) -> "DeviceRows":
+def device_rows(request: Request) -> DeviceRows:
     request.refuse("a GPU", "algorithm", "nan_policy", "memory_limit", "trim", "size_min", "size_max")
     costs.check(metric := request.metric)
     source, rule = Source.of(request.X), metric.center
@@ -55,7 +55,7 @@ class DeviceRows(Rows):
             raise ValueError("assign the rows to centers first")
         return self._last
 
-    def _like(self, values: Buffer, weights: Any) -> "ResidentRows":
+    def _like(self, values: Buffer, weights: Any) -> ResidentRows:
         rows = ResidentRows(Source(values), weights, self.metric)
         rows.dtype = self.dtype
         return rows

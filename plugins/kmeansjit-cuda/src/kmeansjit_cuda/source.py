@@ -43,11 +43,11 @@ class Source:
         self.output_dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
 
     @classmethod
-    def of(cls, X: Any) -> "Source":
+    def of(cls, X: Any) -> Source:
         return X if isinstance(X, Source) else cls(numeric(X, "X"))
 
     @classmethod
-    def from_host(cls, X: Any, device_bytes: int | None) -> "Source":
+    def from_host(cls, X: Any, device_bytes: int | None) -> Source:
         if on_device(X):
             return cls.of(X)
         room = card().free_bytes() // _ROOM if device_bytes is None else device_bytes

@@ -23,7 +23,7 @@ from kmeansjit.kernels.intrinsics.vector import (
     stack,
 )
 
-Instruction = Callable[..., Any]
+type Instruction = Callable[..., Any]
 
 
 def layerwise(instruction: Instruction, dtype: types.Type | None = None) -> Callable[..., Definition]:

@@ -10,10 +10,10 @@ from numba.extending import lower_builtin
 
 from kmeansjit.kernels.intrinsics.pipelines import compile_for_inlining
 
-Emit = Callable[..., Any]
+type Emit = Callable[..., Any]
 """``emit(context, builder, *llvm_arguments)`` writes the instructions and returns the result."""
 
-Definition = tuple[types.Type, Emit]
+type Definition = tuple[types.Type, Emit]
 
 
 class Op:

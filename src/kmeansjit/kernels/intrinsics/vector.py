@@ -18,7 +18,7 @@ class Vector(types.Type):
         self.dtype, self.lanes, self.depth = dtype, lanes, depth
         super().__init__(f"{dtype}x{lanes}x{depth}")
 
-    def of(self, dtype: types.Type) -> "Vector":
+    def of(self, dtype: types.Type) -> Vector:
         return Vector(dtype, self.lanes, self.depth)
 
 

@@ -28,7 +28,7 @@ def lowered(typer: Callable[..., Any]) -> Callable[[Any], Any]:
 def _read(_: Any, X: Any, i: Any, f: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(X)(context, builder, args[0])
-        steps = map(builder.mul, args[1:], cgutils.unpack_tuple(builder, array.strides))
+        steps = map(builder.mul, args[1:], cgutils.unpack_tuple(builder, array.strides), strict=False)
         place = builder.gep(builder.bitcast(array.data, ir.IntType(8).as_pointer()), [builder.add(*steps)])
         if X.dtype == types.float16:  # Numba's own conversion links in C++
             convert = ir.InlineAsm(ir.FunctionType(F64, [I16]), "cvt.f64.f16 $0, $1;", "=d,h")

@@ -30,21 +30,21 @@ class Buffer:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice) -> "Buffer":
+    def __getitem__(self, rows: slice) -> Buffer:
         start, stop, _ = rows.indices(len(self))
         strides = self.strides if self.kind[2] == "A" else ()
         return Buffer(
             self.pointer + start * self.strides[0], (stop - start, *self.shape[1:]), self.dtype, self.owner, strides
         )
 
-    def viewed(self, *shape: int, dtype: DTypeLike | None = None) -> "Buffer":
+    def viewed(self, *shape: int, dtype: DTypeLike | None = None) -> Buffer:
         return Buffer(self.pointer, shape, dtype or self.dtype, self.owner)
 
-    def strided(self) -> "Buffer":
+    def strided(self) -> Buffer:
         """The same array, typed as one of any layout, so that one compiled kernel serves them all."""
         return Buffer(self.pointer, self.shape, self.dtype, self.owner, self.strides)
 
-    def as_matrix(self) -> "Buffer":
+    def as_matrix(self) -> Buffer:
         """Strided, and a column if it has one dimension."""
         return Buffer(self.pointer, (*self.shape, 1)[:2], self.dtype, self.owner, (*self.strides, 0)[:2])
 
@@ -54,12 +54,12 @@ class Buffer:
         facts = {"shape": self.shape, "strides": strides, "typestr": self.dtype.str, "data": (self.pointer, False)}
         return facts | {"version": 3}
 
-    def fill(self, byte: int) -> "Buffer":
+    def fill(self, byte: int) -> Buffer:
         if self.size:
             card().fill(self.pointer, byte, self.size * self.dtype.itemsize)
         return self
 
-    def write(self, values: Any) -> "Buffer":
+    def write(self, values: Any) -> Buffer:
         if self.size:
             card().write(self.pointer, np.ascontiguousarray(values, self.dtype).reshape(self.shape))
         return self

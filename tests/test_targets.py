@@ -40,7 +40,7 @@ def test_the_range_check_sees_a_vector_that_overruns():
     code = """
 import numpy as np
 from kmeansjit.kernels.distances import sum_by_group
-sum_by_group(1, 1, np.zeros((1, 8)), np.zeros((1, 1), np.int32), np.zeros((1, 15)))
+sum_by_group(1, 1, np.zeros((1, 8)), np.zeros((1, 1), np.int32), np.ones(1), np.zeros((1, 15)))
 """
     done = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True

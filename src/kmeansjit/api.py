@@ -29,7 +29,7 @@ def warn_if_empty(result: Result, category: type[Warning]) -> None:
 def fit(X: Any, sample_weight: Any, given: Options) -> Result:
     with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
         schedule, rng = schedule_of(given, bar.observer), options.generator(given.random_state)
-        rows = options.rows_of(X, sample_weight, given)
+        rows = options.rows_or_advice(X, sample_weight, given)
         plan = plan_of(given, schedule, rows, X)._replace(announce=bar.announce)
         return result_of(X, rows, *driver.fit(rows, plan, rng), given)
 

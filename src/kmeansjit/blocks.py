@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -11,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.backends.block import Labeling
+from kmeansjit.backends.inputs import numbers
 from kmeansjit.backends.labeling import Labeler
 from kmeansjit.backends.memory import MemoryRows, NoRowsError, memory_rows
 from kmeansjit.backends.reading import Reading
 from kmeansjit.contracts import CenterRule, Floats, Indices, Request, Rows, Step
 from kmeansjit.engines.choice import USUAL_PASSES
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense, row_indices
+from kmeansjit.engines.tables import dense, joined, row_indices
+from kmeansjit.kernels.table import Table
 from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.sampling import Rates, sampling_rates
 
 __all__ = ["BlockedRows", "Part", "Task", "ThreadLimit"]
 
@@ -31,28 +33,34 @@ class Part:
     """
 
     def __init__(self, request: Request, first_row: int, lean: bool = False) -> None:
-        self.request, self.first_row, self.n_input_rows = request, first_row, len(request.X)
+        self.request, self.first_row, self.n_input_rows = request, first_row, np.shape(request.X)[0]
         self.rows: MemoryRows | None = None
+        self.idle_cost = 0.0
+        """What it adds to the inertia without having ``rows``."""
         weights = request.sample_weight
-        if len(request.X) and (weights is None or np.any(weights)):
-            with suppress(NoRowsError):
+        if self.n_input_rows and (weights is None or np.any(numbers(weights, "sample_weight"))):
+            try:
                 self.rows = memory_rows(request, first_row, lean)
+            except NoRowsError as error:
+                self.idle_cost = error.idle_cost
 
-    def _unweighted(self, method: str, centers: Floats, empty: Any) -> Any:
-        """The centers are already encoded."""
-        labeler = Labeler(
-            replace(self.request.metric, decode=None), omit=self.request.nan_policy == "omit", first_row=self.first_row
-        )
-        return getattr(labeler, method)(self.request.X, centers) if self.n_input_rows else np.empty(0, empty)
+    def _labeler(self) -> Labeler:
+        """For centers that are already encoded."""
+        metric = replace(self.request.metric, decode=None)
+        return Labeler(metric, omit=self.request.nan_policy == "omit", first_row=self.first_row)
 
     def labels(self, centers: Floats) -> Indices:
-        if self.rows is None:
-            return self._unweighted("labels", centers, np.int32)
-        self.rows.assign(centers)
-        return self.rows.labels(centers)
+        if self.rows is not None:
+            self.rows.assign(centers)
+            return self.rows.labels(centers)
+        if not self.n_input_rows:
+            return np.empty(0, np.int32)
+        return self._labeler().labels(self.request.X, centers, aimless=True)
 
     def costs(self, centers: Floats) -> Floats:
-        return np.where(self.labels(centers) < 0, np.nan, self._unweighted("costs", centers, np.float64))
+        if not self.n_input_rows:
+            return np.empty(0)
+        return np.where(self.labels(centers) < 0, np.nan, self._labeler().costs(self.request.X, centers))
 
 
 type Task[Found] = Callable[[int, Part], Found]
@@ -61,17 +69,17 @@ type Task[Found] = Callable[[int, Part], Found]
 
 def _facts(_: int, part: Part) -> list[tuple[Any, ...]]:
     rows = part.rows
-    shape = rows and (rows.n_features, rows.dtype, rows.table.values.dtype == np.float32)
-    return [(part.n_input_rows, rows.n_rows if rows else 0, rows.total_weight if rows else 0.0, shape)]
+    shape = rows and (rows.n_features, rows.dtype, rows.table.values.dtype == np.float32, rows.sparse)
+    return [(part.n_input_rows, rows.n_rows if rows else 0, rows.total_weight if rows else 0.0, part.idle_cost, shape)]
 
 
 def _assigned(rule: CenterRule[Any], centers: Floats, n_passes: int, _: int, part: Part) -> Any:
-    """The step, the rule's summary, and in a list the block's cost and a checksum of its labels."""
+    """The step, the rule's summary, and in a list a checksum of the block's labels."""
     if part.rows is None:
-        return None, None, [(0.0, 0)]
+        return None, None, [0]
     part.rows.expect(n_passes)
     step = part.rows.assign(centers)
-    return step, part.rows.summarize(rule, centers), [(step.inertia, part.rows.label_checksum())]
+    return step, part.rows.summarize(rule, centers), [part.rows.label_checksum()]
 
 
 def _merged(rule: CenterRule[Any], left: Any, right: Any) -> Any:
@@ -101,12 +109,12 @@ def _drawn(counts: Indices, seed: int, b: int, part: Part) -> list[Indices]:
     return _called("draw", None, {b: (int(counts[b]), np.random.default_rng([seed, b]))}, b, part)
 
 
-def _sampled(counts: Indices, seed: int, centers: Floats | None, b: int, part: Part) -> list[tuple[Any, Floats]]:
-    if part.rows is None:
-        return []
-    sample = part.rows.sample(int(counts[b]), np.random.default_rng([seed, b]), centers)
-    everyone, narrow = np.arange(sample.n_rows), part.rows.table.values.dtype == np.float32
-    return [(sample.take(everyone).astype(np.float32 if narrow else np.float64), sample.weigh(everyone))]
+def _drawn_by_weight(counts: Indices, seed: int, b: int, part: Part) -> list[Table]:
+    return _called("drawn_by_weight", None, {b: (int(counts[b]), np.random.default_rng([seed, b]))}, b, part)
+
+
+def _drawn_at(rates: Rates, centers: Floats, seed: int, b: int, part: Part) -> list[Table]:
+    return _called("drawn_at", centers, {b: (rates, np.random.default_rng([seed, b]))}, b, part)
 
 
 def _sizes(centers: Floats, _: int, part: Part) -> Indices:
@@ -135,15 +143,15 @@ class BlockedRows(Rows):
 
     def __init__(self, request: Request, n_blocks: int) -> None:
         self.metric, self._everyone = request.metric, range(n_blocks)
-        n_inputs, counts, weights, shapes = zip(*self.gather(_facts, add, self._everyone), strict=True)
+        n_inputs, counts, weights, idle_costs, shapes = zip(*self.gather(_facts, add, self._everyone), strict=True)
         if not any(counts):
             raise ValueError("X is empty, or each of its rows has NaN or weight 0")
         self._starts, self._weights = np.cumsum([0, *counts]), np.array(weights)
         self.n_input_rows, self.n_rows, self.total_weight = sum(n_inputs), sum(counts), float(self._weights.sum())
-        self.n_features, self.dtype, narrow = next(filter(None, shapes))
+        self.n_features, self.dtype, narrow, self.sparse = next(filter(None, shapes))
         origin = dense(np.zeros((1, self.n_features), np.float32 if narrow else np.float64))
         self._local = MemoryRows(Reading(origin, self.metric, self.dtype), Measure(self.metric, origin), Labeling())
-        self._checksums: tuple[int, ...] = ()
+        self._idle_cost, self._checksums, self._assigned = sum(idle_costs), list[int](), np.empty(0)
         self._n_passes, self.most_sampled = USUAL_PASSES, self.n_rows
         """The most rows that a sample may bring into memory."""
 
@@ -191,12 +199,15 @@ class BlockedRows(Rows):
 
     def assign(self, centers: Floats) -> Step:
         """The center rule's summaries come back with the step, which saves a pass."""
-        rule, self._assigned = self.metric.center, np.array(centers, np.float64)
+        if np.array_equal(centers, self._assigned):
+            return self._step._replace(any_changed=False)
+        rule, centers, earlier = self.metric.center, np.array(centers, np.float64), self._checksums
         assert isinstance(rule, CenterRule)
-        task = partial(_assigned, rule, self._assigned, self._n_passes)
-        step, self._summary, by_block = self.gather(task, partial(_merged, rule), self._everyone)
-        earlier, (self._costs, self._checksums) = self._checksums, zip(*by_block, strict=True)
-        return step._replace(any_changed=self._checksums != earlier)  # a block that was made anew would not know
+        task = partial(_assigned, rule, centers, self._n_passes)
+        step, self._summary, self._checksums = self.gather(task, partial(_merged, rule), self._everyone)
+        changed, self._assigned = self._checksums != earlier, centers  # a block that was made anew would not know
+        self._step: Step = step._replace(inertia=step.inertia + self._idle_cost, any_changed=changed)
+        return self._step
 
     def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
         if rule is self.metric.center and np.array_equal(centers, self._assigned):
@@ -224,12 +235,14 @@ class BlockedRows(Rows):
         return self.by_row(partial(_by_row, "costs", centers), np.float64)
 
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        shares, count = self._weights / self.total_weight, min(count, self.most_sampled)
-        if centers is not None and count < self.n_rows and (inertia := self.assign(centers).inertia) > 0:
-            shares = (shares + np.array(self._costs) / inertia) / 2
-        counts = np.diff(self._starts) if count >= self.n_rows else np.ceil(count * shares).astype(np.intp)
-        pieces = self.gather(partial(_sampled, counts, int(rng.integers(2**63)), centers), add, self._everyone)
-        return self.holding(*map(np.concatenate, zip(*pieces, strict=True)))
+        count, seed = min(count, self.most_sampled), int(rng.integers(2**63))
+        if centers is not None and count < self.n_rows:
+            task = partial(_drawn_at, sampling_rates(self.assign(centers), self.total_weight, count), centers, seed)
+        else:
+            shares = np.ceil(count * self._weights / self.total_weight).astype(np.intp)
+            task = partial(_drawn_by_weight, np.diff(self._starts) if count >= self.n_rows else shares, seed)
+        table = joined(self.gather(task, add, self._everyone))
+        return MemoryRows(Reading(table, self.metric, self.dtype), Measure(self.metric, table), Labeling())
 
     def shift(self, before: Floats, after: Floats) -> Floats:
         return self._local.shift(before, after)

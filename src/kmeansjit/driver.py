@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any, NamedTuple
@@ -21,9 +22,13 @@ from kmeansjit.contracts import (
     Step,
     StoppingRule,
 )
+from kmeansjit.contracts.clock import time_left, until
+from kmeansjit.sampling import unforeseen_cost
 
-_FINISHING_SHARE = 0.3
-"""Of a time limit, what refining a sample leaves for the iterations over all rows."""
+_MOST_REPAIRS = 5
+"""Each finds the rare rows on one scale of distance. Heavy tails take two or three."""
+_FUTILE_REFILLS = 2
+"""After this many refills in a row that only rename clusters, the rows are taken to be too few."""
 _SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
 
@@ -48,10 +53,10 @@ class Schedule(NamedTuple):
 
 
 class Run(NamedTuple):
-    """``inertia`` is that of the last assignment, so ``centers`` reach or beat it."""
+    """``step`` is the last assignment, so ``centers`` reach or beat its inertia."""
 
     centers: Floats
-    inertia: float
+    step: Step
     stopped_by: str
     converged: bool
     history: list[Iteration]
@@ -60,7 +65,9 @@ class Run(NamedTuple):
 class Plan(NamedTuple):
     """With a ``sample_size``, the search for a good start works on that many rows, on its own ``rough`` schedule.
 
-    Unless ``finish`` is set, that search is all there is.
+    Unless ``finish`` is set, that search is all there is. If more than ``tolerated_miss`` of the inertia of all rows
+    was not foreseen by the sample, the search is repeated on a better one, from ``reseeder`` if there is one.
+    With ``size_limits``, only the last run obeys them. The search ends by ``search_deadline``.
     """
 
     n_clusters: int
@@ -74,6 +81,10 @@ class Plan(NamedTuple):
     keep_order: bool = True
     announce: Callable[[str], None] = lambda phase: None
     """Told of each phase as it begins."""
+    tolerated_miss: float = 0.0
+    reseeder: Seeder | None = None
+    size_limits: bool = False
+    search_deadline: float = math.inf
 
 
 def update_centers(rows: Rows, centers: Floats) -> Floats:
@@ -98,62 +109,126 @@ def refill_empty(rows: Rows, centers: Floats, step: Step) -> Floats:
     return centers
 
 
+def _only_renamed(before: Step, after: Step) -> bool:
+    """Whether a refill took whole clusters. A center that rounding keeps off its equal rows invites that forever."""
+    return np.allclose(np.sort(before.weights), np.sort(after.weights), rtol=1e-9, atol=0)
+
+
+def closing_passes(rows: Rows) -> int:
+    """Passes over the rows that follow a run. Blocks are read again to be renumbered, labeled and counted."""
+    return 1 if rows.one_block else 4
+
+
 def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
-    """Lloyd's algorithm from these centers."""
+    """Lloyd's algorithm from these centers. Under a deadline, it leaves time to label the rows once more."""
     history: list[Iteration] = []
-    inertia = math.inf
+    inertia, refilled, futile = math.inf, None, 0
+    deadline = min(schedule.deadline, (began := time.monotonic()) + time_left())
     rows.expect(schedule.max_iter + 1)
     while True:
         step = rows.assign(centers)
+        history.append(Iteration(step.inertia, centers if schedule.keep_centers else None))
+        if (now := time.monotonic()) + closing_passes(rows) * (now - began) >= deadline:
+            return Run(centers, step, "time", False, history)
+        if refilled is not None:
+            futile = futile + 1 if _only_renamed(refilled, step) else 0
         previous, updated = centers, update_centers(rows, centers)
-        centers = refill_empty(rows, updated, step)
-        history.append(Iteration(step.inertia, previous if schedule.keep_centers else None))
+        centers = refill_empty(rows, updated, step) if futile < _FUTILE_REFILLS else updated
         progress = Progress(rows, len(history), step, previous, centers, inertia, schedule.tol, schedule.started)
-        inertia = step.inertia
+        inertia, refilled = step.inertia, None if centers is updated else step
         if schedule.observer is not None:
             schedule.observer(progress)
-        if centers is updated:  # a run that has just refilled a cluster has not converged
+        if refilled is None:  # a run that has just refilled a cluster has not converged
             for name, rule in schedule.rules.items():
                 if rule(progress):
-                    return Run(centers, inertia, name, True, history)
+                    return Run(centers, step, name, True, history)
         if len(history) >= schedule.max_iter:
-            return Run(centers, inertia, "max_iter", False, history)
-        if time.monotonic() >= schedule.deadline:
-            return Run(centers, inertia, "time", False, history)
+            return Run(centers, step, "max_iter", False, history)
+        if (now := time.monotonic()) + (1 + closing_passes(rows)) * (now - began) >= deadline:
+            return Run(centers, step, "time", False, history)
+        began = now
+
+
+def _inertia(run: Run) -> float:
+    return run.step.inertia
 
 
 def _seed(rows: Rows, plan: Plan, rng: np.random.Generator) -> Floats:
+    """Under a time limit, seeding gets half of what the search has left."""
     plan.announce("seeding")
-    centers = np.asarray(plan.seeder(rows, plan.n_clusters, rng), np.float64)
+    with until((time.monotonic() + plan.search_deadline) / 2):
+        centers = np.asarray(plan.seeder(rows, plan.n_clusters, rng), np.float64)
     if centers.shape != (plan.n_clusters, rows.n_features):
         raise ValueError(f"init gave shape {centers.shape}, not {(plan.n_clusters, rows.n_features)}")
     plan.announce("iterating")
     return centers
 
 
-def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
+def _refined(rows: Rows, run: Run, plan: Plan, rng: np.random.Generator) -> Floats:
+    """``run.centers`` itself, unless the refiner changes something."""
+    if plan.refiner is None or run.stopped_by == "time":
+        return run.centers
+    plan.announce("refining")
     schedule = plan.schedule
+    start = Solution(run.centers, run.step.inertia, plan.search_deadline, schedule.max_iter, schedule.observer)
+    with until(plan.search_deadline):
+        centers = plan.refiner(rows, start, rng).centers
+    plan.announce("finishing")
+    if np.shape(centers) != run.centers.shape:
+        raise ValueError(f"refine gave centers of shape {np.shape(centers)}, not {run.centers.shape}")
+    return centers
+
+
+def _search(sample: Rows, starts: list[Floats], plan: Plan, rng: np.random.Generator) -> Run:
+    """The best of the runs from these starts, refined."""
+    schedule = (plan.rough if plan.finish else plan.schedule)._replace(deadline=plan.search_deadline)
+    run = min((lloyd(sample, start, schedule) for start in starts), key=_inertia)
+    centers = _refined(sample, run, plan, rng)
+    if centers is not run.centers and not plan.finish:
+        return lloyd(sample, centers, schedule)
+    if centers is not run.centers or len(starts) > 1:  # leaves the sample assigned to them
+        return run._replace(centers=centers, step=sample.assign(centers))
+    return run
+
+
+def repaired(rows: Rows, sample: Rows, run: Run, plan: Plan, rng: np.random.Generator) -> tuple[Rows, Run]:
+    """Label all rows with the centers found on a sample, and search a better sample if that one missed costly rows.
+
+    The labeling is the one that comes next in any case, and back ends remember it. Returns the last sample too.
+    """
+    assert plan.sample_size is not None
+    best, lowest, repair = (sample, run), math.inf, plan._replace(seeder=plan.reseeder or plan.seeder)
+    for repairs in range(_MOST_REPAIRS + 1):
+        if sample.n_rows >= rows.n_rows and not repairs:
+            break
+        rows.expect(plan.schedule.max_iter + 1 if plan.finish else 1)
+        centers, step = (run.centers, rows.assign(run.centers)) if plan.finish else publish(rows, run.centers)[1:3]
+        if step.inertia >= lowest:
+            break
+        best, lowest = (sample, run._replace(step=step)), step.inertia
+        missed = unforeseen_cost(run.step, sample.sizes(centers), step) > plan.tolerated_miss * step.inertia
+        if not missed or repairs == _MOST_REPAIRS or time.monotonic() >= plan.search_deadline:
+            break
+        sample = rows.sample(plan.sample_size, rng, centers)
+        run = _search(sample, [centers, _seed(sample, repair, rng)], repair, rng)
+    return best
+
+
+def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
     if plan.sample_size is None:
-        trial, run = rows, lloyd(rows, _seed(rows, plan, rng), schedule)
+        run = lloyd(rows, _seed(rows, plan, rng), plan.schedule)
+        centers = _refined(rows, run, plan, rng)
+        return run if centers is run.centers else lloyd(rows, centers, plan.schedule)
+    searched = rows.sample(rows.n_rows, rng) if plan.size_limits else rows
+    sample = searched.sample(plan.sample_size, rng)
+    starts = [_seed(sample, plan, rng)]
+    if plan.refiner is not None and plan.search_deadline < math.inf:  # a refiner may leave no time for a repair
+        unrefined = plan._replace(refiner=None)
+        sample, run = repaired(searched, sample, _search(sample, starts, unrefined, rng), unrefined, rng)
+        run = _search(sample, [run.centers], plan, rng)
     else:
-        trial = rows.sample(plan.sample_size, rng)
-        run = lloyd(trial, _seed(trial, plan, rng), plan.rough if plan.finish else schedule)
-        if plan.refiner is not None:  # a second sample finds the rows that the first one served badly
-            trial = rows.sample(plan.sample_size, rng, run.centers)
-            run = lloyd(trial, run.centers, plan.rough)
-    centers = run.centers
-    if plan.refiner is not None and run.stopped_by != "time":
-        plan.announce("refining")
-        deadline = schedule.deadline
-        if trial is not rows and deadline < math.inf:
-            deadline -= _FINISHING_SHARE * (deadline - schedule.started)
-        start = Solution(centers, run.inertia, deadline, schedule.max_iter, schedule.observer)
-        centers = plan.refiner(trial, start, rng).centers
-        plan.announce("finishing")
-        if np.shape(centers) != run.centers.shape:
-            raise ValueError(f"refine gave centers of shape {np.shape(centers)}, not {run.centers.shape}")
-    last = rows if plan.finish else trial
-    return run if last is trial and centers is run.centers else lloyd(last, centers, schedule)
+        run = repaired(searched, sample, _search(sample, starts, plan, rng), plan, rng)[1]
+    return lloyd(rows, run.centers, plan.schedule) if plan.finish else run
 
 
 class Outcome(NamedTuple):
@@ -190,10 +265,9 @@ def settle(rows: Rows, centers: Floats, keep_order: bool) -> Outcome:
 
 def _by_falling_weight(centers: NDArray[Any], weights: Floats) -> np.ndarray | None:
     """The order, with ties by center; None if they are in it already."""
-    order = sorted(range(len(centers)), key=(-weights).tolist().__getitem__)
-    if len(set(weights.tolist())) < len(weights):
-        keys = [(-weight, center) for weight, center in zip(weights.tolist(), centers.tolist(), strict=True)]
-        order.sort(key=keys.__getitem__)
+    order = sorted(range(len(centers)), key=(falling := (-weights).tolist()).__getitem__)
+    if len(counts := Counter(falling)) < len(weights):
+        order.sort(key=lambda j: (falling[j], centers[j].tolist() if counts[falling[j]] > 1 else []))
     return None if order == sorted(order) else np.array(order)
 
 
@@ -201,7 +275,7 @@ def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Outcome]
     """The best of the plan's attempts, with the rows left assigned to its final centers."""
     best = _attempt(rows, plan, rng)
     for _ in range(plan.n_init - 1):
-        if time.monotonic() >= plan.schedule.deadline:
+        if time.monotonic() >= plan.search_deadline:
             break
-        best = min(best, _attempt(rows, plan, rng), key=lambda run: run.inertia)
+        best = min(best, _attempt(rows, plan, rng), key=_inertia)
     return best, settle(rows, best.centers, plan.keep_order)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.backends.inputs import as_matrix, is_sparse, numbers
+from kmeansjit.backends.frames import column_labels, column_order
+from kmeansjit.backends.inputs import MissingValueError, as_matrix, is_sparse, numbers
 from kmeansjit.backends.reading import NO_DIRECTION, outside_domain
-from kmeansjit.builtin.centers import CENTER_RULES, Compiled
+from kmeansjit.builtin.centers import CENTER_RULES, center_rule
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
 from kmeansjit.engines.choice import ALGORITHMS
-from kmeansjit.registry import lookup, manager, named_metric
+from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
 
 DEFAULT_TOL = 1e-4
 """It ends within about 0.1% of the inertia that ``tol=0`` reaches; ten times as much can lose over 1%."""
@@ -43,6 +44,10 @@ class Options(NamedTuple):
     memory_limit: Any = None
     keep_costs: bool = False
     keep_centers: bool = False
+
+    @property
+    def has_size_limits(self) -> bool:
+        return self.size_min is not None or self.size_max is not None
 
     @classmethod
     def of(cls, estimator: Any) -> Options:
@@ -90,7 +95,7 @@ def generator(random_state: Any) -> np.random.Generator:
 
 
 def metric_of(metric: Any) -> Metric:
-    """With its center rule resolved."""
+    """With its center rule resolved. A changed copy of a registered metric loses that one's name."""
     metric = named_metric(metric) if isinstance(metric, str) else metric
     if not isinstance(metric, Metric):
         raise TypeError(f"metric must be a name or a Metric(term=..., center=...), not {metric!r}")
@@ -99,12 +104,10 @@ def metric_of(metric: Any) -> Metric:
 
 @lru_cache(64)
 def _resolved(metric: Metric) -> Metric:
-    center = metric.center
-    if isinstance(center, str):
-        center = CENTER_RULES[one_of("center", center, CENTER_RULES)]
-    elif not isinstance(center, CenterRule):
-        center = Compiled(center)
-    return dataclasses.replace(metric, center=center)
+    if isinstance(metric.center, str):
+        one_of("center", metric.center, CENTER_RULES)
+    name = None if metric.name in catalog("metric") and not is_registered(metric) else metric.name
+    return dataclasses.replace(metric, center=center_rule(metric.center), name=name)
 
 
 def _optional(name: str, value: Any, least: int) -> int | None:
@@ -135,11 +138,20 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
     return rows
 
 
-def given_centers(init: Any, rows: Rows, n_clusters: int) -> Floats:
-    """Centers from a user, checked and encoded."""
+def rows_or_advice(X: Any, sample_weight: Any, given: Options) -> Rows:
+    """``rows_of``, for callers that take ``nan_policy``."""
+    try:
+        return rows_of(X, sample_weight, given)
+    except MissingValueError as error:
+        raise ValueError(f'{error}, or pass nan_policy="omit" to skip such rows') from None
+
+
+def given_centers(init: Any, rows: Rows, n_clusters: int, columns: tuple[Any, ...] | None = None) -> Floats:
+    """Centers from a user, checked and encoded. A DataFrame is matched with the labels of the ``columns`` of X."""
     centers = numbers(init.toarray() if is_sparse(init) else rows.on_host(init), "init").astype(np.float64)
     if centers.ndim != 2 or len(centers) != n_clusters:
         raise ValueError(f"init has shape {centers.shape}, not one row for each of {n_clusters} clusters")
+    centers = centers[:, column_order(init, columns, "init")]
     if not (finite := np.isfinite(centers).all(axis=1)).all():
         raise ValueError(f"init has NaN or infinity in row {finite.argmin()}")
     shape, centers = centers.shape, rows.metric.encoded(centers).astype(np.float64, copy=False)
@@ -159,22 +171,22 @@ def is_array(init: Any) -> bool:
     return not isinstance(init, str) and not callable(init)
 
 
-def seeder_of(init: Any, X: Any = None) -> Seeder:
+def seeder_of(init: Any, X: Any, whole: bool = True) -> Seeder:
     """A bare function is called as scikit-learn calls it: ``init(X, n_clusters, random_state=...)``.
 
-    Without ``X``, it is shown the rows that it seeds.
+    It is shown the ``whole`` of ``X``, or else the rows that it seeds.
     """
     if isinstance(init, str):
         return Seeder(lookup("init", init))
     if isinstance(init, Seeder):
         return init
     if is_array(init):
-        return Seeder(lambda rows, n_clusters, _: given_centers(init, rows, n_clusters))
+        return Seeder(lambda rows, n_clusters, _: given_centers(init, rows, n_clusters, column_labels(X)))
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         state = np.random.RandomState(rng.integers(2**31 - 1))
-        shown = as_matrix(rows.on_host(X)) if X is not None else rows.metric.decoded(rows.take(np.arange(rows.n_rows)))
-        return given_centers(init(shown.astype(rows.dtype), n_clusters, random_state=state), rows, n_clusters)
+        shown = (as_matrix(rows.on_host(X), rows.sparse) if whole else rows.matrix()).astype(rows.dtype)
+        return given_centers(init(shown, n_clusters, random_state=state), rows, n_clusters, column_labels(X))
 
     return Seeder(seed)
 

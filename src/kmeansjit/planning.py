@@ -6,32 +6,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kmeansjit import options
 from kmeansjit.builtin.line import has_line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
-from kmeansjit.driver import Plan, Schedule
+from kmeansjit.driver import Plan, Schedule, closing_passes
 from kmeansjit.options import Options
 
 
 class _Effort(NamedTuple):
     """The search for a start works on ``rows_each`` rows a cluster, and at least ``least_rows``, until an iteration
     gains less than ``rough_tol`` of the inertia. Past ``two_levels_from`` rows * features * clusters, k-means++ would
-    take as long as all the rest."""
+    take as long as all the rest. A sample is drawn again if it failed to foresee ``tolerated_miss`` of the inertia."""
 
     rows_each: int
     least_rows: int
     rough_tol: float
     refiner: str | None
     two_levels_from: float
+    tolerated_miss: float
 
 
 EFFORTS = {
-    "draft": _Effort(64, 4096, 3e-3, None, 2e8),
-    "standard": _Effort(256, 16_384, 3e-4, "swap", 2.5e9),
-    "thorough": _Effort(1024, 65_536, 1e-4, "long-swap", math.inf),
+    "draft": _Effort(64, 4096, 3e-3, None, 2e8, 3e-2),
+    "standard": _Effort(256, 16_384, 3e-4, "swap", 2.5e9, 3e-3),
+    "thorough": _Effort(1024, 65_536, 1e-4, "long-swap", math.inf, 1e-3),
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
@@ -41,6 +44,10 @@ _MOST_REFINED_VALUES = 2**22
 _DRAFT_SEEDER = Seeder(partial(plusplus, n_trials=3))
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
+_LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
+"""Shares of a time limit that a search on a sample leaves for the last run. The most guards against a poor estimate."""
+_TIMED_SHARE, _LEAST_TIMED = 64, 2048
+"""A labeling is timed on one row in this many, and on at least so many."""
 
 
 def schedule_of(given: Options, observer: Callable[[Progress], None] | None = None) -> Schedule:
@@ -51,6 +58,31 @@ def schedule_of(given: Options, observer: Callable[[Progress], None] | None = No
     return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers), observer)
 
 
+def _labeling_seconds(rows: Rows, n_clusters: int) -> float:
+    """An estimate, from the faster of two trials, because the first may have to load kernels."""
+    if not rows.offers("sample") or rows.n_rows < 2 * _LEAST_TIMED:
+        return 0.0
+    rng, count, seconds = np.random.default_rng(0), max(rows.n_rows // _TIMED_SHARE, _LEAST_TIMED), math.inf
+    began = time.monotonic()
+    few = rows.sample(count, rng)
+    reading = 0 if rows.one_block else time.monotonic() - began
+    centers = few.take(rng.integers(few.n_rows, size=n_clusters))
+    for _ in range(2):
+        trial, began = few.sample(few.n_rows, rng), time.monotonic()
+        trial.assign(centers)
+        seconds = min(seconds, time.monotonic() - began)
+    return reading + seconds * rows.n_rows / few.n_rows
+
+
+def search_deadline(schedule: Schedule, rows: Rows, n_clusters: int, least_reserved: float = 0.0) -> float:
+    """When seeding, refining and restarting must end, so that all rows are labeled within the time limit."""
+    if schedule.deadline == math.inf or schedule.deadline <= time.monotonic():
+        return schedule.deadline
+    needed = (2 + closing_passes(rows)) * _labeling_seconds(rows, n_clusters)
+    left = schedule.deadline - time.monotonic()
+    return schedule.deadline - min(max(needed, least_reserved * left), _MOST_RESERVED * left)
+
+
 class _Auto:
     """Each method gives one option: as it was set, or else what suits these rows and the other options."""
 
@@ -58,7 +90,7 @@ class _Auto:
         self.given, self.rows, self.effort = given, rows, options.one_of("effort", given.effort, EFFORTS)
         self.level, self.draft = EFFORTS[self.effort], self.effort == "draft"
         self.from_array = options.is_array(given.init)
-        self.sized = given.size_min is not None or given.size_max is not None
+        self.sized = given.has_size_limits
         # Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows.
         few = rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS
         self.restarts_instead = few and options.is_auto(given.refine)
@@ -97,6 +129,10 @@ class _Auto:
             return "two-level"
         return _DRAFT_SEEDER if self.draft else "k-means++"
 
+    def reseeder(self) -> Seeder | None:
+        """Rare rows need k-means++, whatever was quicker for the first sample."""
+        return Seeder(plusplus) if options.is_auto(self.given.init) and not self.given.trim else None
+
     def n_init(self) -> int:
         if not options.is_auto(self.given.n_init):
             n_init = options.whole_number("n_init", self.given.n_init)
@@ -125,7 +161,20 @@ class _Auto:
 def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
     auto = _Auto(given, rows)
     schedule, rough, finish = auto.schedules(schedule)
-    seeder, refiner = options.seeder_of(auto.init(), X if rows.one_block else None), options.refiner_of(auto.refine)
+    seeder, refiner = options.seeder_of(auto.init(), X, rows.one_block), options.refiner_of(auto.refine)
+    reserved = _MOST_RESERVED if auto.sized else _LEAST_RESERVED if auto.sample_size and finish else 0.0
     return Plan(
-        given.n_clusters, seeder, schedule, rough, auto.n_init(), refiner, auto.sample_size, finish, auto.from_array
+        given.n_clusters,
+        seeder,
+        schedule,
+        rough,
+        auto.n_init(),
+        refiner,
+        auto.sample_size,
+        finish,
+        keep_order=auto.from_array,
+        tolerated_miss=auto.level.tolerated_miss,
+        reseeder=auto.reseeder(),
+        size_limits=auto.sized,
+        search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
     )

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.analysis import Choice, silhouette_samples
+from kmeansjit.backends.frames import column_order
 from kmeansjit.backends.inputs import as_matrix, is_sparse
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.describing import names_of
-from kmeansjit.result import Result
+from kmeansjit.result import Result, fingerprint
 
 try:
     from matplotlib import colormaps, pyplot
@@ -40,12 +41,14 @@ def _colors(labels: Indices, k: int) -> Any:
 
 
 def _sample(result: Result, X: Any, most: int) -> tuple[Floats, Indices]:
-    """Dense rows without NaN, and their labels: the fit's own if ``X`` has as many rows, and otherwise predicted."""
-    matrix = as_matrix(X)
+    """Dense rows without NaN, with their columns in the fit's order, and their labels."""
+    matrix, columns = as_matrix(X, result.metric.takes_sparse), column_order(X, result.feature_names, "X")
     n, d = matrix.shape
     rows = np.sort(np.random.default_rng(0).choice(n, min(n, most, _MOST_VALUES // d + 2), replace=False))
-    points = (matrix[rows].toarray() if is_sparse(matrix) else matrix[rows]).astype(float)
-    labels = np.asarray(result.labels[rows]) if len(result.labels) == n else result.predict(matrix[rows])
+    chosen = matrix[rows][:, columns]
+    points = (chosen.toarray() if is_sparse(chosen) else chosen).astype(float)
+    fitted = result.fingerprint and not is_sparse(matrix) and fingerprint(matrix[:, columns]) == result.fingerprint
+    labels = result.labels[rows] if fitted else result.predict(chosen)
     return points[whole := ~np.isnan(points).any(axis=1)], labels[whole]
 
 

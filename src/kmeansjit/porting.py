@@ -6,6 +6,7 @@ from kmeansjit.engines.measure import params_of
 from kmeansjit.engines.tables import row_indices
 from kmeansjit.kernels.cache import stored
 from kmeansjit.kernels.digest import digest
+from kmeansjit.sampling import sampling_rates
 
 __all__ = [
     "Median",
@@ -16,5 +17,6 @@ __all__ = [
     "digest",
     "params_of",
     "row_indices",
+    "sampling_rates",
     "stored",
 ]

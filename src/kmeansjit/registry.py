@@ -1,7 +1,7 @@
 """Finds plugins, built-in and installed, and looks their objects up by name."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ import pluggy
 
 from kmeansjit import hookspecs
 from kmeansjit.builtin import plugin
-from kmeansjit.contracts import Metric
+from kmeansjit.builtin.centers import center_rule
+from kmeansjit.contracts import CenterRule, Metric
+from kmeansjit.kernels.digest import digest
 
 KINDS = {"metric": "metrics", "init": "seeders", "stop": "stopping_rules", "refine": "refiners"}
 """Each option that takes a name, and the hook that supplies the names."""
@@ -19,6 +21,22 @@ KINDS = {"metric": "metrics", "init": "seeders", "stop": "stopping_rules", "refi
 class Entry(NamedTuple):
     value: Any
     source: str
+
+
+def _add(plugins: pluggy.PluginManager, plugin: object, name: str | None) -> None:
+    """pluggy accepts an object with no hooks, or with misspelled ones, and never calls it."""
+    marked = {one for one in dir(plugin) if plugins.parse_hookimpl_opts(plugin, one) is not None}
+    known = [one for one in dir(hookspecs) if one.startswith("kmeansjit_")]
+    if unmarked := [one for one in known if one not in marked and hasattr(plugin, one)]:
+        raise TypeError(f"{unmarked[0]} is no hook until it is decorated with @kmeansjit.hookimpl")
+    if not marked:
+        raise TypeError(f"this {type(plugin).__name__} has no hooks; give it a @kmeansjit.hookimpl function of {known}")
+    plugins.register(plugin, name)
+    try:
+        plugins.check_pending()
+    except pluggy.PluginValidationError as error:
+        plugins.unregister(plugin)
+        raise ValueError(f"{error}; the hooks are {known}") from None
 
 
 @cache
@@ -30,7 +48,7 @@ def manager() -> pluggy.PluginManager:
     for entry in entry_points(group="kmeansjit"):
         name = f"{entry.dist.name if entry.dist else entry.module}:{entry.name}"
         try:
-            plugins.register(entry.load(), name)
+            _add(plugins, entry.load(), name)
         except Exception as error:
             plugins.unregister(name=name)
             warnings.warn(f"the kmeansjit plugin {name} failed to load: {error!r}", RuntimeWarning, stacklevel=2)
@@ -74,9 +92,30 @@ def _with_name(metric: Metric, name: str) -> Metric:
     return replace(metric, name=name)
 
 
+def _same(ours: Any, theirs: Any) -> bool:
+    """Unpickling makes copies of functions and rules, so those are compared by what they hold."""
+    if ours is theirs or type(ours) is not type(theirs):
+        return ours is theirs
+    if isinstance(ours, CenterRule):
+        own, other = vars(ours), vars(theirs)
+        return own.keys() == other.keys() and all(_same(own[name], other[name]) for name in own)
+    return digest(ours) is not None and digest(ours) == digest(theirs)
+
+
+def is_registered(metric: Metric) -> bool:
+    """Whether looking its name up gives this metric, but for its ``params``."""
+    entries = catalog("metric").get(metric.name or "", [])
+    if len(entries) != 1 or not isinstance(known := entries[0].value, Metric):
+        return False
+    defining = [field.name for field in fields(Metric) if field.name not in {"center", "params", "summary", "name"}]
+    same = all(_same(getattr(metric, name), getattr(known, name)) for name in defining)
+    lost_params = metric.params is None and known.params is not None
+    return same and not lost_params and _same(center_rule(metric.center), center_rule(known.center))
+
+
 def register(plugin: object, name: str | None = None) -> None:
     """Add a plugin that has no entry point: a module or an object with ``hookimpl`` functions."""
-    manager().register(plugin, name)
+    _add(manager(), plugin, name)
     catalog.cache_clear()
 
 

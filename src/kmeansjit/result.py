@@ -1,7 +1,9 @@
 """What a fit returns."""
 
+import hashlib
 import math
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit import describing, options, storage
-from kmeansjit.backends.inputs import as_matrix, feature_names, is_sparse
+from kmeansjit.backends.frames import check_names, feature_names
+from kmeansjit.backends.inputs import as_matrix, as_weights, is_sparse
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.backends.reading import read
+from kmeansjit.backends.reading import no_direction, read
 from kmeansjit.contracts import Floats, Indices, Metric, Rows, Tree
 from kmeansjit.driver import Iteration, Outcome, Run
 from kmeansjit.engines.tables import take
@@ -22,6 +25,8 @@ from kmeansjit.registry import manager
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_HASHED_VALUES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +50,7 @@ class Result:
         scales: each feature's standard deviation, estimated from a few hundred rows. Empty for sparse input.
         cutoff: with ``trim``, the highest cost of a row that was kept.
         tree: for a bisecting fit, the tree that rows descend to their labels.
+        fingerprint: under size limits, where ``predict`` cannot give ``labels`` again, a digest of the rows.
     """
 
     centers: NDArray[np.floating[Any]]
@@ -65,6 +71,7 @@ class Result:
     nan_policy: str = "raise"
     tree: Tree | None = None
     n_threads: int | None = None
+    fingerprint: bytes | None = None
 
     @classmethod
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Result:
@@ -86,6 +93,18 @@ class Result:
         run = f", inertia {self.inertia:.6g}, {ending} after {self.n_iter} iterations" if self.n_iter else ""
         return f"<Result: {k} clusters of {self.sizes.sum():,} rows x {d}, {self.metric.name or 'custom metric'}{run}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name[0] != "_"} | self._by_row
+
+    @cached_property
+    def _by_row(self) -> dict[str, Any]:
+        """``labels`` and ``costs`` as a pickle holds them. Lazy arrays would bring every row of X with them."""
+        try:
+            return {name: np.asarray(own) for name in ("labels", "costs") if (own := getattr(self, name)) is not None}
+        except Exception as error:  # whatever a back end raises once its workers are gone
+            warnings.warn(f"the model is pickled without its rows' labels: {error!r:.200}", RuntimeWarning, 3)
+            return {"labels": np.empty(0, np.int32), "costs": None}
+
     @cached_property
     def _labeler(self) -> Labeler:
         return Labeler(self.metric, self.tree, self.cutoff, self.nan_policy == "omit")
@@ -94,10 +113,7 @@ class Result:
         """For input that a back end reads in blocks; otherwise None."""
         if type(X) is np.ndarray:
             return None
-        if (names := feature_names(X)) and self.feature_names and names != self.feature_names:
-            raise ValueError(
-                f"X has the columns {list(names)}, but the fit had {list(self.feature_names)}, in that order"
-            )
+        check_names(X, self.feature_names)
         function = partial(_on_block, self._labeler, method, self.centers)
         return manager().hook.kmeansjit_map_rows(
             X=X, function=function, dtype=np.dtype(dtype), width=width, model=self, method=method
@@ -121,7 +137,7 @@ class Result:
         with ThreadLimit(self.n_threads):
             if (costs := self._by_block("costs", X, np.float64)) is None:
                 return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
-            return -float((costs if sample_weight is None else costs * sample_weight).sum())
+            return -_weighted_total(costs, sample_weight)
 
     def with_metric(self, metric: Any) -> Result:
         """The same fit, with its metric supplied again, as a pickle from another version of Python needs it.
@@ -148,6 +164,25 @@ def load(path: str | os.PathLike[str]) -> Result:
     return Result(**storage.read(path))
 
 
+def _weighted_total(costs: Any, sample_weight: Any) -> float:
+    """``costs`` may be lazy. Costs on a device have no shape, and check their weights themselves."""
+    if not hasattr(costs, "shape"):
+        return float((costs if sample_weight is None else costs * sample_weight).sum())
+    if len(weights := as_weights(sample_weight, costs.shape[0])):
+        costs = np.where(weights > 0, costs * weights, 0)
+    if math.isnan(total := float(costs.sum())):
+        raise no_direction(int(np.isnan(costs).argmax()))
+    return total
+
+
+def fingerprint(matrix: Any) -> bytes:
+    """Of dense rows, whatever their dtype."""
+    found, step = hashlib.sha256(), 1 + _HASHED_VALUES // matrix.shape[1]
+    for start in range(0, len(matrix), step):
+        found.update(np.ascontiguousarray(matrix[start : start + step], float).data)
+    return found.digest()
+
+
 def _on_block(labeler: Labeler, method: str, centers: Any, block: Any, first_row: int) -> Any:
     call: Callable[..., Any] = getattr(replace(labeler, first_row=first_row), method)
     return call(block, centers)
@@ -171,8 +206,9 @@ def result_of(X: Any, rows: Rows, run: Run, outcome: Outcome, given: options.Opt
         history=history,
         costs=rows.costs(outcome.centers) if given.keep_costs else None,
         feature_names=feature_names(X),
-        scales=np.empty(0) if is_sparse(X) else describing.feature_scales(rows),
+        scales=np.empty(0) if rows.sparse else describing.feature_scales(rows),
         cutoff=rows.cutoff,
         nan_policy=given.nan_policy,
         n_threads=given.n_threads,
+        fingerprint=fingerprint(as_matrix(X, sparse_frames=False)) if given.has_size_limits else None,
     )

@@ -1,5 +1,6 @@
 """The saved form of a model: an ``.npz`` of plain arrays, one of which holds JSON."""
 
+import io
 import json
 import os
 import uuid
@@ -11,18 +12,20 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.contracts import Metric, Tree
-from kmeansjit.registry import catalog, named_metric
+from kmeansjit.registry import catalog, is_registered, named_metric
 
 FORMAT = 1
 _ARRAYS = "centers", "sizes", "weights", "inertias", "scales"
 _VALUES = "inertia", "n_iter", "converged", "stopped_by", "feature_names", "cutoff", "nan_policy"
+_END_OF_ARCHIVE = b"PK\x05\x06"
 
 
 def write(model: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """A reader sees the old file or the new one, never a part."""
     metric, target = model["metric"], Path(path)
-    if metric.name not in catalog("metric"):
-        raise ValueError("a saved model names its metric, so register this one as a plugin; or pickle the model")
+    if not is_registered(metric):
+        why = "a saved model names its metric, and no registered metric is this one"
+        raise ValueError(f"{why}; register it as a plugin, under a name of its own, or pickle the model")
     header = {"format": FORMAT, "metric": metric.name} | {name: model[name] for name in _VALUES}
     arrays: dict[str, Any] = {name: model[name] for name in _ARRAYS} | {"header": np.array(json.dumps(header))}
     arrays |= {} if metric.params is None else {"params": np.asarray(metric.params, float)}
@@ -48,18 +51,33 @@ def _checked_tree(tree: Tree, k: int) -> Tree:
     return tree
 
 
+def _entries(content: bytes) -> dict[str, Any]:
+    """Checksums cover the entries, and the count at the archive's end covers their list."""
+    archive, end = zipfile.ZipFile(io.BytesIO(content)), content.rindex(_END_OF_ARCHIVE)
+    if archive.testzip() or len(archive.namelist()) != int.from_bytes(content[end + 10 : end + 12], "little"):
+        raise ValueError("an entry is corrupt or missing")
+    return dict(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False))
+
+
+def _model(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any]:
+    model = {name: arrays[name] for name in _ARRAYS} | {name: header[name] for name in _VALUES}
+    (k, _), names = model["centers"].shape, model["feature_names"]
+    by_cluster = all(model[name].ndim == 1 for name in ("sizes", "weights", "inertias"))
+    if not (k and by_cluster and model["centers"].dtype.kind in "iuf" and np.isfinite(model["centers"]).all()):
+        raise ValueError("its clusters are malformed")
+    if "tree_children" in arrays:
+        model["tree"] = _checked_tree(Tree(*(arrays[f"tree_{part}"] for part in Tree._fields)), k)
+    return model | {"feature_names": names and tuple(names), "cutoff": float(model["cutoff"])}
+
+
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(str(arrays["header"]))
-            if not (newer := header["format"] > FORMAT):
-                model = {name: arrays[name] for name in _ARRAYS} | {name: header[name] for name in _VALUES}
-                name, (k, _) = header["metric"], model["centers"].shape
-                if "tree_children" in arrays:
-                    model["tree"] = _checked_tree(Tree(*(arrays[f"tree_{part}"] for part in Tree._fields)), k)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged, or is not a saved kmeansjit model: {error}") from None
+    content = Path(path).read_bytes()
+    try:
+        header = json.loads(str((arrays := _entries(content))["header"]))
+        if not (newer := header["format"] > FORMAT):
+            name, model = str(header["metric"]), _model(arrays, header)
+    except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
+        raise ValueError(f"{path} is damaged, or is not a saved kmeansjit model: {error}") from None
     if newer:
         raise ValueError(
             f"{path} has format {header['format']}, and this version reads up to {FORMAT}; upgrade kmeansjit"
@@ -67,4 +85,4 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if name not in catalog("metric"):
         raise ValueError(f"{path} needs the metric {name!r}; install the plugin that provides it")
     metric: Metric = named_metric(name).with_params(arrays["params"]) if "params" in arrays else named_metric(name)
-    return model | {"metric": metric, "feature_names": model["feature_names"] and tuple(model["feature_names"])}
+    return model | {"metric": metric}

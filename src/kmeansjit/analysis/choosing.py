@@ -8,12 +8,15 @@ import numpy as np
 
 from kmeansjit import driver, options
 from kmeansjit.analysis.silhouette import silhouettes
+from kmeansjit.backends.labeling import label_once
 from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder
+from kmeansjit.engines.buffers import frozen
 from kmeansjit.engines.distances import all_distances
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense, subset
+from kmeansjit.engines.tables import dense
+from kmeansjit.kernels.table import Table
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.options import Options
 from kmeansjit.planning import plan_of, schedule_of
@@ -82,6 +85,14 @@ def _davies_bouldin(rows: MemoryRows, measure: Measure, centers: Floats, labels:
     return float(((widths + widths[:, None]) / np.where(gaps > 0, gaps, np.inf)).max(axis=1).mean())
 
 
+def _as_copies(rows: MemoryRows, most: int, rng: np.random.Generator) -> Table:
+    """All rows or a sample, with weights that count copies. Weights that average under 1 are scaled up to that."""
+    table = rows.drawn_by_weight(most, rng)
+    if most < rows.n_rows:
+        return table._replace(weights=frozen(np.rint(table.weights * (most / rows.total_weight))))
+    return table._replace(weights=frozen(table.weights * max(rows.n_rows / rows.total_weight, 1)))
+
+
 def choose_k(
     X: Any,
     ks: Iterable[int] = range(2, 21),
@@ -96,6 +107,7 @@ def choose_k(
     """Fit each k, starting from the one before, and recommend one.
 
     Silhouettes are exact for up to ``silhouette_rows`` rows, and otherwise for one random sample of that many.
+    In every score, a row's weight counts as that many copies of it.
     """
     wanted = np.unique([options.whole_number("each of ks", k) for k in ks])
     if not len(wanted):
@@ -103,11 +115,11 @@ def choose_k(
     given = Options(int(wanted[-1]), metric, nan_policy=nan_policy, n_threads=n_threads)
     rng, most_rows = options.generator(random_state), options.whole_number("silhouette_rows", silhouette_rows, 2)
     with ThreadLimit(options.thread_count(n_threads)):
-        if not isinstance(rows := options.rows_of(X, sample_weight, given), MemoryRows):
+        if not isinstance(rows := options.rows_or_advice(X, sample_weight, given), MemoryRows):
             raise TypeError("choose_k needs X in memory; pass a sample of its rows")
         beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
         fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
-        sample, measure = np.sort(rows.draw(most_rows, rng)), Measure(rows.metric, rows.table)
+        sample, measure = _as_copies(rows, most_rows, rng), Measure(rows.metric, rows.table)
         runs, inertia, labelings, widths, centers = {}, [], [], [], None
         for k in fitted.tolist():
             own = given._replace(n_clusters=k, init=_grown(centers))
@@ -116,9 +128,10 @@ def choose_k(
             inertia.append(outcome.step.inertia)
             if k in wanted:
                 labels = rows.labels(centers)[rows.input_rows].ravel()
-                labelings.append(labels[sample])
+                labelings.append(label_once(sample, measure, measure.centers(centers)))
                 widths.append(_davies_bouldin(rows, measure, centers, labels))
-        silhouette = silhouettes(subset(rows.table, sample), measure, labelings).mean(axis=1)
+        copies = sample.weights if len(sample.weights) else None
+        silhouette = np.average(silhouettes(sample, measure, labelings), axis=1, weights=copies)
         silhouette[wanted == 1] = np.nan
         places = fitted.searchsorted(wanted)
         within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
@@ -126,5 +139,6 @@ def choose_k(
         outcome = driver.settle(rows, runs[best].centers, keep_order=False)
         model = result_of(X, rows, runs[best], outcome, given)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = np.where(wanted > 1, (inertia[0] - within) / (wanted - 1) / within * (rows.n_rows - wanted), np.nan)
+        n_copies = max(rows.total_weight, rows.n_rows)
+        ratio = np.where(wanted > 1, (inertia[0] - within) / (wanted - 1) / within * (n_copies - wanted), np.nan)
     return Choice(best, model, wanted, within, elbow, silhouette, ratio, np.array(widths))

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit import options
+from kmeansjit.backends.inputs import as_matrix, check_values
 from kmeansjit.backends.reading import read
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.engines.buffers import aligned, ceil_div
+from kmeansjit.engines.buffers import aligned, ceil_div, frozen
 from kmeansjit.engines.distances import all_distances
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import subset, take
+from kmeansjit.engines.tables import subset, table_of, take, without_empty_columns
 from kmeansjit.kernels.distances import sum_by_group
-from kmeansjit.kernels.table import CHUNK, Table
+from kmeansjit.kernels.table import CHUNK, Sparse, Table
 from kmeansjit.kernels.threads import ThreadLimit, workers_for
 
 _BLOCK_VALUES = 1 << 20
@@ -21,11 +23,16 @@ _BLOCK_VALUES = 1 << 20
 
 
 def silhouettes(table: Table, measure: Measure, labelings: Sequence[Indices]) -> Floats:
-    """(labelings, n). Each distance is taken once, however many labelings there are."""
+    """(labelings, n). Each distance is taken once, however many labelings there are.
+
+    A weight counts as that many copies of a row, and a weight below 1 as part of one.
+    """
+    table = without_empty_columns(table) if isinstance(table, Sparse) else table
+    weights = frozen(table.weights if len(table.weights) else np.ones(table.n))
     n, dense_labels = table.n, [np.unique(labels, return_inverse=True)[1] for labels in labelings]
     firsts = np.cumsum([0, *(labels.max() + 1 for labels in dense_labels)])
     groups = (np.array(dense_labels) + firsts[:-1, None]).astype(np.int32)
-    sizes, out = np.bincount(groups.ravel()), np.empty(groups.shape)
+    sizes, out = np.bincount(groups.ravel(), np.tile(weights, len(groups))), np.empty(groups.shape)
     width = min(max(_BLOCK_VALUES // max(n, table.d) // 32, 1) * 32, 512)
     for start in range(0, n, width):
         rows = np.arange(start, min(start + width, n))
@@ -34,34 +41,53 @@ def silhouettes(table: Table, measure: Measure, labelings: Sequence[Indices]) ->
             raise measure.no_finite_cost(failed)
         sums, columns = aligned((len(sizes), width), float, zeroed=True), rows - start
         distances[rows, columns] = 0
-        sum_by_group(
-            len(groups) * ceil_div(len(rows), CHUNK), workers_for(groups.size * width / 3), distances, groups, sums
-        )
+        n_parts, n_workers = len(groups) * ceil_div(len(rows), CHUNK), workers_for(groups.size * width / 3)
+        sum_by_group(n_parts, n_workers, distances, groups, weights, sums)
         own, means = groups[:, rows], sums[:, : len(rows)] / sizes[:, None]
-        inside = sums[own, columns] / np.maximum(sizes[own] - 1, 1)
+        others = sizes[own] - np.minimum(weights[rows], 1)
+        inside = sums[own, columns] / np.where(others > 0, others, 1)
         means[own, columns] = np.inf
         outside = np.minimum.reduceat(means, firsts[:-1])
         with np.errstate(invalid="ignore"):
-            out[:, rows] = np.where(sizes[own] > 1, np.nan_to_num((outside - inside) / np.maximum(outside, inside)), 0)
+            out[:, rows] = np.where(others > 0, np.nan_to_num((outside - inside) / np.maximum(outside, inside)), 0)
     return out
 
 
-def _of_rows(X: Any, labels: Any, metric: Any, sample_size: Any, random_state: Any, n_threads: Any) -> Floats:
+def _in_a_cluster(labels: Any) -> NDArray[np.bool]:
+    values = np.asarray(labels)
+    missing = (values == -1) | (values != values) if values.dtype.kind in "ifO" else False
+    return ~(np.ma.getmaskarray(labels) | missing)
+
+
+def _of_rows(
+    X: Any, labels: Any, metric: Any, sample_size: Any, random_state: Any, n_threads: Any
+) -> tuple[Indices, Floats]:
+    """The rows that are in a cluster, or a sample of them, and their silhouettes."""
     with ThreadLimit(options.thread_count(n_threads)):
-        reading, labels = read(X, options.metric_of(metric)), np.asarray(labels)
-        if labels.shape != ((table := reading.table).n,):
-            raise ValueError(f"labels has shape {labels.shape}, but X has {table.n} rows")
-        if sample_size is not None and options.whole_number("sample_size", sample_size) < table.n:
-            rows = np.sort(options.generator(random_state).choice(table.n, sample_size, replace=False))
-            table, labels = subset(table, rows), labels[rows]
-        if not 1 < (k := len(np.unique(labels))) < table.n:
-            raise ValueError(f"a silhouette needs from 2 to n - 1 distinct labels, but {table.n} rows have {k}")
-        return silhouettes(table, Measure(reading.metric, table), [labels])[0]
+        metric, labels = options.metric_of(metric), np.asanyarray(labels)
+        if labels.shape != ((matrix := as_matrix(X, metric.takes_sparse)).shape[0],):
+            raise ValueError(f"labels has shape {labels.shape}, but X has {matrix.shape[0]} rows")
+        rows = np.flatnonzero(clustered := _in_a_cluster(labels))
+        if sample_size is not None and options.whole_number("sample_size", sample_size) < len(rows):
+            rows = rows[np.sort(options.generator(random_state).choice(len(rows), sample_size, replace=False))]
+        if not 1 < (k := len(np.unique(labels := np.asarray(labels)[rows]))) < len(rows):
+            raise ValueError(f"a silhouette needs from 2 to n - 1 distinct labels, but {len(rows)} rows have {k}")
+        reading = read(X, metric, clustered, omit=True)
+        if len(gappy := reading.omitted[clustered[reading.omitted]]):
+            check_values(table_of(matrix[gappy[:1]]), X, first_row=int(gappy[0]))
+        table = reading.table if len(rows) == len(clustered) else subset(reading.table, rows)
+        return rows, silhouettes(table, Measure(reading.metric, table), [labels])[0]
 
 
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", n_threads: int | None = None) -> Floats:
-    """Each row's silhouette, from -1 to 1, by the distances that ``transform`` gives. Time grows as n squared."""
-    return _of_rows(X, labels, metric, None, None, n_threads)
+    """Each row's silhouette, from -1 to 1, by the distances that ``transform`` gives. Time grows as n squared.
+
+    A row labeled -1 is in no cluster. It gets NaN, and counts for no other row.
+    """
+    rows, values = _of_rows(X, labels, metric, None, None, n_threads)
+    out = np.full(len(labels), np.nan)
+    out[rows] = values
+    return out
 
 
 def silhouette_score(
@@ -73,5 +99,5 @@ def silhouette_score(
     random_state: Any = None,
     n_threads: int | None = None,
 ) -> float:
-    """The mean silhouette, of all rows or of a random sample."""
-    return float(_of_rows(X, labels, metric, sample_size, random_state, n_threads).mean())
+    """The mean silhouette, of all rows or of a random sample. Rows labeled -1 are left out."""
+    return float(_of_rows(X, labels, metric, sample_size, random_state, n_threads)[1].mean())

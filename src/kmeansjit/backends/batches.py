@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit.contracts import CenterRule, Floats, Indices, Rows, Step
 
@@ -20,7 +21,7 @@ class Memory:
 
 class Batches(Rows):
     """A step's inertia is that of its batch. A center whose count is below ``starving`` times the largest is
-    reported empty, so that the driver moves it to a row of the batch."""
+    reported empty, so that the driver moves it to a row of the batch, unless its few rows are far from all others."""
 
     def __init__(
         self, like: Rows, next_batch: Callable[[], Rows], memory: Memory, starving: float, rng: np.random.Generator
@@ -34,12 +35,24 @@ class Batches(Rows):
         step, memory, self.total_weight = batch.assign(centers), self._memory, batch.total_weight
         self._before, memory.counts = memory.counts, memory.counts + step.weights
         memory.rows_seen += batch.n_rows
-        weights = memory.counts + 1
+        weights = memory.counts + step.weights.max()  # positive, and never the same twice
         if memory.rows_seen >= _SETTLED_ROWS * len(centers):
-            starved = np.flatnonzero(memory.counts < self._starving * memory.counts.max())[: batch.n_rows // 2]
+            starved = np.flatnonzero(memory.counts < self._starving * memory.counts.max())
+            starved = starved[~self._is_needed(starved, centers, step)][: batch.n_rows // 2]
             weights[starved], memory.rows_seen = 0, 0
             memory.counts[starved] = memory.counts[weights > 0].min()
         return step._replace(weights=weights, any_changed=True)
+
+    def _is_needed(self, starved: Indices, centers: Floats, step: Step) -> NDArray[np.bool]:
+        """Whether each one's rows, moved to the nearest center that stays, would cost more than an average cluster."""
+        counts = self._memory.counts
+        if not counts[starved].any() or not self._batch.offers("holding", "costs"):
+            return np.zeros(len(starved), bool)
+        moved, staying = self._batch.holding(centers[starved]), np.delete(centers, starved, axis=0)
+        moved.expect(1)
+        moved.assign(staying)
+        gaps = np.asarray(moved.on_host(moved.costs(staying)))
+        return counts[starved] * gaps > counts.mean() * step.inertia / self.total_weight
 
     def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
         return rule.merge((centers, self._before), self._batch.summarize(rule, centers))

@@ -18,7 +18,7 @@ from kmeansjit.engines.ordering import grouped_by
 from kmeansjit.engines.routed import RoutedEngine
 from kmeansjit.engines.sized import SizedEngine, SizeLimits
 from kmeansjit.engines.tables import dense, take
-from kmeansjit.engines.trimming import costliest_share
+from kmeansjit.engines.trimming import trimmed_rows
 from kmeansjit.kernels.medians import cluster_medians
 from kmeansjit.kernels.moments import COST, COUNT, DOUBT, WEIGHT
 from kmeansjit.kernels.table import Table
@@ -98,7 +98,9 @@ class AssignedBlock:
     def _trim(self, costs: Floats | None) -> None:
         """Without costs, the same rows stay out."""
         if costs is not None:
-            self._trimmed, self.cutoff = costliest_share(self.engine.layout, costs, self._labeling.trim)
+            self._trimmed, self.cutoff = trimmed_rows(
+                self.engine.layout, costs, self.engine.labels, self._labeling.trim
+            )
         self.labels = self.engine.labels.copy()
         self.labels[self._trimmed] = -1
 

@@ -1,5 +1,6 @@
 """Turns data as users hold it into a checked table, or an error that says what is wrong and where."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeansjit.backends.frames import as_frame, dense_values, feature_names, sparse_columns
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.engines.buffers import cut
 from kmeansjit.engines.tables import NOTHING
@@ -18,13 +20,29 @@ MOST_FEATURES = 2**24
 """Past this, a float32 sum has no digits left to bound."""
 LARGEST_VALUE = 1e140
 """Squares of larger numbers, summed over rows and features, could overflow float64."""
+_FOREIGN_DTYPE = 2
+"""NumPy's mark for a dtype that another library defines."""
+
+
+class MissingValueError(ValueError):
+    """X has NaN. Callers that take ``nan_policy`` add that to the advice."""
+
+
+def opened(X: Any) -> Any:
+    """A path as a memory map; anything else as it is."""
+    if not isinstance(X, str | os.PathLike):
+        return X
+    try:
+        return np.lib.format.open_memmap(X, "r")
+    except ValueError as error:
+        raise ValueError(f"{X} is not a whole .npy file of numbers: {error}") from None
 
 
 def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
 
-def _column(X: Any, f: int) -> str:
+def column_name(X: Any, f: int) -> str:
     return f"column {names[f]!r}" if (names := feature_names(X)) else f"column {f}"
 
 
@@ -33,19 +51,38 @@ def _first_non_number(array: NDArray[Any], source: Any, name: str) -> str:
         try:
             float(value if not isinstance(value, str | bytes) else None)  # type: ignore[arg-type]
         except TypeError, ValueError:
-            where = f"{_column(source, place[1])} (row {place[0]})" if len(place) == 2 else f"position {place}"
+            where = f"{column_name(source, place[1])} (row {place[0]})" if len(place) == 2 else f"position {place}"
             return f"{name} has {str(value)[:40]!r} in {where}, which is not a number"
     return f"{name} has dtype {array.dtype}, which is not numeric"
 
 
-def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
-    """An array of bools, integers or floats of at most 64 bits, in native byte order."""
-    if np.ma.is_masked(data):
-        raise ValueError(f"{name} has masked values; fill them or drop their rows")
+def _has_masked_rows(rows: Any) -> bool:
+    return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
+
+
+def _stacked(rows: Any, name: str) -> NDArray[Any]:
+    """A list of numbers, or of rows."""
     try:
-        array = np.asarray(data)
+        return np.ma.asarray(rows) if _has_masked_rows(rows) else np.asarray(rows)
     except ValueError as error:
-        raise ValueError(f"{name} is ragged: its rows must all have the same length") from error
+        sizes = [len(row) if hasattr(row, "__len__") else 0 for row in rows]
+        if odd := [i for i, size in enumerate(sizes) if size != sizes[0]]:
+            raise ValueError(
+                f"{name} is ragged: row {odd[0]} has {sizes[odd[0]]} values, and row 0 {sizes[0]}"
+            ) from None
+        raise ValueError(f"{name} is ragged: each of its rows must be a flat list of numbers") from error
+
+
+def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
+    """An array of bools, integers or floats of at most 64 bits, in native byte order. Masked values become NaN."""
+    array = _stacked(data, name) if isinstance(data, list | tuple) else np.asanyarray(data)
+    if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:8])):  # a column of arrays
+        array = _stacked(array.tolist(), name)
+    if np.ma.is_masked(array):
+        return np.where(np.ma.getmask(array), np.nan, numbers(np.ma.filled(array, 0), name, source))
+    array = np.asarray(array)
+    if array.dtype.isbuiltin == _FOREIGN_DTYPE and np.can_cast(array.dtype, np.float32):  # such as bfloat16
+        return array.astype(np.float32)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}")
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
@@ -94,44 +131,32 @@ def _canonical_csr(X: Any) -> Any:
     return X
 
 
-def _frame(X: Any) -> Any:
-    """A narwhals view of any library's DataFrame, or None."""
-    if isinstance(X, np.ndarray | list) or not hasattr(X, "columns"):
-        return None
-    import narwhals.stable.v2 as nw  # takes a tenth of a second, which arrays are spared
+def _sparse_frame(X: Any, sparse: Any) -> Any:
+    """``sparse`` marks the columns that pandas stores so."""
+    import scipy.sparse
 
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def feature_names(X: Any) -> tuple[str, ...] | None:
-    """As in scikit-learn, columns have names only if all are strings."""
-    names = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
-    names = X.column_names if hasattr(type(X), "column_names") else names  # Arrow's columns are its data
-    return tuple(names) if names is not None and all(isinstance(name, str) for name in names) else None
+    matrix = X.iloc[:, sparse].sparse.to_coo()
+    if sparse.all():
+        return matrix
+    both = scipy.sparse.hstack([matrix, scipy.sparse.coo_array(as_matrix(X.iloc[:, ~sparse]))], format="csc")
+    return both[:, np.argsort(~sparse, kind="stable").argsort()]
 
 
-def _frame_values(frame: Any) -> Any:
-    """Missing values become NaN."""
-    import narwhals.stable.v2 as nw
+def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
+    """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked.
 
-    schema = frame.schema
-    for name, dtype in schema.items():
-        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
-            raise ValueError(f"X has {dtype.base_type().__name__} values in column {name!r}; encode or drop it")
-    values = frame.to_numpy()
-    if values.dtype == object and not any(dtype in (nw.Object, nw.Unknown) for dtype in schema.values()):
-        return np.column_stack([column.cast(nw.Float64).to_numpy() for column in frame.iter_columns()])
-    return values
-
-
-def as_matrix(X: Any) -> Any:
-    """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked."""
-    if is_sparse(X):
+    A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it.
+    """
+    if isinstance(X := opened(X), np.ndarray):
+        if X.dtype != object:  # before anything is copied
+            check_shape(X.shape)
+    elif hasattr(type(X), "to_scipy_sparse"):  # the sparse package's arrays
+        return _canonical_csr(X.to_scipy_sparse())
+    elif is_sparse(X):
         return _canonical_csr(X)
-    if isinstance(X, np.ndarray):  # before anything is copied
-        check_shape(X.shape)
-    array = numbers(X if (frame := _frame(X)) is None or 0 in frame.shape else _frame_values(frame), "X", X)
+    elif sparse_frames and (sparse := sparse_columns(X)) is not None:
+        return _canonical_csr(_sparse_frame(X, sparse))
+    array = numbers(X if (frame := as_frame(X)) is None or 0 in frame.shape else dense_values(frame), "X", X)
     check_shape(array.shape)
     return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else array.copy()
 
@@ -176,12 +201,12 @@ def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0) -
         if len(refused := np.flatnonzero(~(np.isnan(values) & omit))):
             value, where = (
                 values[refused[0]],
-                f"in {_column(X, features[refused[0]])} (row {first_row + rows[refused[0]]})",
+                f"in {column_name(X, features[refused[0]])} (row {first_row + rows[refused[0]]})",
             )
             if np.isfinite(value):
                 raise ValueError(f"X has {value:g} {where}; past {LARGEST_VALUE:g} squares overflow, so rescale it")
             if np.isnan(value):
-                raise ValueError(f'X has NaN {where}; impute it, or pass nan_policy="omit" to skip such rows')
+                raise MissingValueError(f"X has NaN {where}, or a masked or missing value; impute it, or drop the row")
             raise ValueError(f"X has infinity {where}; drop or replace such values")
         omitted.append(rows)
     return np.unique(np.concatenate(omitted)) if len(omitted) > 1 else omitted[0]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.backends.inputs import check_values
-from kmeansjit.backends.reading import Reading, read
+from kmeansjit.backends.reading import Reading, read, without_direction
 from kmeansjit.contracts import Floats, Indices, Metric, Tree
 from kmeansjit.engines.choice import Chooser
 from kmeansjit.engines.distances import all_distances
@@ -57,8 +57,8 @@ class Labeler:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labeler, (self.metric, self.tree, self.cutoff, self.omit, self.first_row)
 
-    def _read(self, X: Any, centers: Any, weights: Any = None, check: bool = True) -> tuple[Reading, Measure, Centers]:
-        reading = read(X, self.metric, weights, self.omit, check, self.first_row)
+    def _read(self, X: Any, centers: Any, weights: Any = None, **how: bool) -> tuple[Reading, Measure, Centers]:
+        reading = read(X, self.metric, weights, self.omit, first_row=self.first_row, **how)
         table, centers = reading.table, self.metric.restored(centers)
         if centers.ndim != 2 or table.d != centers.shape[1]:
             raise ValueError(f"X has {table.d} features, but the centers have shape {centers.shape}")
@@ -76,26 +76,30 @@ class Labeler:
             raise measure.no_finite_cost(self.first_row + int(row))
         return labels
 
-    def labels(self, X: Any, centers: Any) -> Indices:
+    def labels(self, X: Any, centers: Any, aimless: bool = False) -> Indices:
         """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
         if self.cutoff < math.inf:
             return self.labels_and_inertia(X, centers, None)[0]
-        reading, measure, prepared = self._read(X, centers, check=not self.metric.is_euclidean or self.tree is not None)
+        check = not self.metric.is_euclidean or self.tree is not None
+        reading, measure, prepared = self._read(X, centers, check=check, aimless=aimless)
         labels = self._nearest(X, reading, measure, prepared)
         if len(reading.omitted):
             labels[reading.omitted] = -1
         return labels
 
     def costs(self, X: Any, centers: Any) -> Floats:
-        """Rows labeled -1 cost 0."""
-        return self._weighted_costs(X, centers, None)[1]
+        """Rows labeled -1 cost 0. A row with no direction costs NaN, since only its weight can say if that is wrong."""
+        reading, measure, prepared = self._read(X, centers, aimless=True)
+        costs = self._weighted_costs(X, reading, measure, prepared)[1]
+        if self.metric.unit_rows:
+            costs[without_direction(reading.table)] = np.nan
+        return costs
 
     def labels_and_inertia(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, float]:
-        labels, costs = self._weighted_costs(X, centers, sample_weight)
+        labels, costs = self._weighted_costs(X, *self._read(X, centers, sample_weight))
         return labels, float(costs.sum())
 
-    def _weighted_costs(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, Floats]:
-        reading, measure, prepared = self._read(X, centers, sample_weight)
+    def _weighted_costs(self, X: Any, reading: Reading, measure: Measure, prepared: Centers) -> tuple[Indices, Floats]:
         table, labels = reading.table, self._nearest(X, reading, measure, prepared)
         costs = measure.costs(table, prepared, labels) * measure.cost_scale
         out = costs > self.cutoff

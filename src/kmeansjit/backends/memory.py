@@ -13,24 +13,30 @@ from kmeansjit.backends.labeling import label_once
 from kmeansjit.backends.reading import Reading, read
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
 from kmeansjit.engines.buffers import cut, frozen
-from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm
+from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm, takes_sparse
 from kmeansjit.engines.coverage import coverage_of
 from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.merging import MergingSurvey
 from kmeansjit.engines.ordering import grouped_by, stratified
 from kmeansjit.engines.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.engines.survey import TileSurvey
-from kmeansjit.engines.tables import NOTHING, dense, row_indices, subset, take
+from kmeansjit.engines.tables import NOTHING, dense, row_indices, row_width, stored_values, subset, take
 from kmeansjit.kernels.folding import sum_hashes
 from kmeansjit.kernels.table import Sparse, Table
+from kmeansjit.sampling import Rates, draw_at, sampling_rates, stratified_draws
 
 _NOISE = 1e-28
 """Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
+_FREE_COLUMNS = 4
+"""Sparse rows with up to this many columns, plus twice what they store, take about as much memory when dense."""
 _COMPARED = 1 << 14
 """Values at a time, because most unequal centers differ early."""
 
 
 class NoRowsError(ValueError):
-    """Every row is absent."""
+    """Every row is absent. Sparse rows with no direction still cost ``idle_cost``."""
+
+    idle_cost = 0.0
 
 
 def _size_limits(request: Request, table: Table) -> SizeLimits | None:
@@ -50,10 +56,14 @@ def _size_limits(request: Request, table: Table) -> SizeLimits | None:
 
 def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> MemoryRows:
     """Check an array-like or a sparse matrix, and hold it. Messages count rows from ``first_row``."""
-    reading = read(request.X, request.metric, request.sample_weight, request.nan_policy == "omit", first_row=first_row)
+    X, weights, metric, omit = *request[:3], request.nan_policy == "omit"
+    whole_clusters = getattr(metric.center, "needs_whole_clusters", False)
+    sized = request.size_min is not None or request.size_max is not None
+    dense_only = whole_clusters or sized or not takes_sparse(request.algorithm)
+    reading = read(X, metric, weights, omit, first_row=first_row, dense_only=dense_only)
     measure = Measure(reading.metric, reading.table)
     check_algorithm(request.algorithm, measure, reading.table.d)
-    if measure.sparse and getattr(reading.metric.center, "needs_whole_clusters", False):
+    if measure.sparse and whole_clusters:
         raise TypeError("sparse X works only with centers that are means; pass X.toarray()")
     labeling = Labeling(request.algorithm, request.trim, _size_limits(request, reading.table), lean=lean)
     return MemoryRows(reading, measure, labeling)
@@ -74,11 +84,14 @@ class MemoryRows(Rows):
             aimed = table.scales > 0 if len(table.scales) else np.ones(table.n, bool)
             self.input_rows, self._idle_cost = np.flatnonzero(aimed & (weights > 0)), float(weights[~aimed].sum())
             if not len(self.input_rows):
-                raise NoRowsError("no row of X is left: each has NaN, weight 0, or no direction")
+                error = NoRowsError("no row of X is left: each has NaN, weight 0, or no direction")
+                error.idle_cost = self._idle_cost
+                raise error
             table = subset(table, self.input_rows)
             table = table._replace(weights=NOTHING) if (table.weights == 1).all() else table
         self.table, self.metric, self.dtype = table, reading.metric, reading.dtype
         self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, reading.table.n
+        self.sparse = measure.sparse
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
         self._block = AssignedBlock(table, measure, labeling)
         self._block.input_rows, self._block.first_row = self.input_rows, reading.first_row
@@ -96,13 +109,22 @@ class MemoryRows(Rows):
     def take(self, indices: Indices) -> Floats:
         return take(self.table, row_indices(indices, self.n_rows))
 
+    def matrix(self) -> Any:
+        if not isinstance(table := self.table, Sparse):
+            return super().matrix()
+        import scipy.sparse
+
+        return scipy.sparse.csr_array(
+            (stored_values(table), table.indices, table.starts), (table.n, table.d), copy=True
+        )
+
     def weigh(self, indices: Indices) -> Floats:
         indices = row_indices(indices, self.n_rows)
         return self.table.weights[indices] if len(self.table.weights) else np.ones(len(indices))
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         count = min(count, self.n_rows)
-        if not len(self.table.weights):
+        if self._evenly_weighted:
             return rng.integers(self.n_rows, size=1) if count == 1 else rng.choice(self.n_rows, count, replace=False)
         arrivals = rng.standard_exponential(self.n_rows) / self.table.weights
         first = arrivals.argpartition(count - 1)[:count]
@@ -142,10 +164,10 @@ class MemoryRows(Rows):
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
         engine, costs = self._block.engine, self._own_costs(centers)
-        if self._labeling.trim:
-            costs[self._block.labels < 0] = 0
         if self._measure.sparse or len(self.table.scales):
             costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
+        if self._labeling.trim and _shares_a_cluster(engine.table, self._block.labels):
+            costs[self._block.labels < 0] = 0  # trimmed rows are the last resort
         found: dict[bytes, int] = {}
         while len(found) < count and costs.max() > 0:
             floor = np.partition(costs, -min(4 * count, len(costs)))[-min(4 * count, len(costs))]
@@ -204,7 +226,7 @@ class MemoryRows(Rows):
 
     def bounding_box(self) -> tuple[Floats, Floats]:
         if isinstance(table := self.table, Sparse):
-            values = table.values * (np.repeat(table.scales, np.diff(table.starts)) if len(table.scales) else 1.0)
+            values = stored_values(table)
             low = np.where(np.bincount(table.indices, minlength=table.d) < table.n, 0, np.inf)
             high = -low
             np.minimum.at(low, table.indices, values)
@@ -220,36 +242,44 @@ class MemoryRows(Rows):
         return coverage_of(self._block.chooser)
 
     @cached_property
+    def _evenly_weighted(self) -> bool:
+        """Then rows are drawn as if they had no weights, so that the weights' unit changes nothing."""
+        return not len(weights := self.table.weights) or bool(weights.min() == weights.max())
+
+    @cached_property
     def _running_weight(self) -> Floats:
         return np.cumsum(self.table.weights)
 
     def _in_order(self, values: NDArray[Any]) -> NDArray[Any]:
         return self._block.engine.layout.restore(values)
 
-    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        """Half of the draws go by weight and half by cost (Bachem et al., "Lightweight Coresets", 2018).
+    def _stand_ins(self, rows: Indices, weights: Floats) -> Table:
+        return subset(self.table, rows)._replace(weights=frozen(weights))
 
-        Draws are stratified. Without ``centers``, they take time in proportion to their number.
-        """
-        table, count = self.table, min(count, self.n_rows)
-        inertia = (
-            0 if centers is None or count == table.n else self.assign(centers).costs.sum() / self._measure.cost_scale
-        )
-        if count == table.n:
-            return self._like(table)
-        if centers is not None and inertia > 0:
-            costs = np.minimum(self._block.costs(centers), self._block.cutoff)
-            chances = self._in_order(costs / inertia + 1 / self.total_weight)
-            running = np.cumsum(chances * table.weights if len(table.weights) else chances)
-            rows, repeats = _draws(running, count, rng)
-            weights = repeats * (running[-1] / count) / chances[rows]
-        elif len(table.weights):
-            rows, repeats = _draws(self._running_weight, count, rng)
-            weights = repeats * (self.total_weight / count)
-        else:
-            rows, weights = stratified(table.n, rng.random(count)), np.full(count, table.n / count)
-        sample = self._like(subset(table, rows)._replace(weights=frozen(weights)))
-        sample._block.chooser.plain.parent = self._block.chooser.plain
+    def drawn_by_weight(self, count: int, rng: np.random.Generator) -> Table:
+        """A stratified sample, in time proportional to ``count``."""
+        if count >= self.n_rows:
+            return self.table
+        if self._evenly_weighted:
+            return self._stand_ins(
+                stratified(self.n_rows, rng.random(count)), np.full(count, self.total_weight / count)
+            )
+        rows, repeats = stratified_draws(self._running_weight, count, rng)
+        return self._stand_ins(rows, np.multiply(repeats, self.total_weight / count, dtype=float))
+
+    def drawn_at(self, rates: Rates, rng: np.random.Generator) -> Table:
+        """A sample by the costs and labels of the last assignment. A trimmed row counts as one at the cutoff."""
+        block = self._block
+        each = np.minimum(costs := block.costs(block.centers), block.cutoff, out=costs)
+        each *= rates.by_cost * self._measure.cost_scale
+        each += rates.by_cluster.take(block.engine.labels)
+        return self._stand_ins(*draw_at(self._in_order(each), self.table.weights, rng))
+
+    def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
+        if centers is not None and count < self.n_rows:
+            return self._like(self.drawn_at(sampling_rates(self.assign(centers), self.total_weight, count), rng))
+        sample = self._like(self.drawn_by_weight(count, rng))
+        sample._block.chooser.plain.parent = self._block.chooser.plain if count < self.n_rows else None
         return sample
 
     def split(self, centers: Floats) -> list[Rows | None]:
@@ -258,18 +288,17 @@ class MemoryRows(Rows):
         return [self._like(subset(self.table, order[a:b])) if a < b else None for a, b in pairwise(starts.tolist())]
 
     def survey(self, centers: Floats) -> Survey:
-        if self._measure.sparse:
-            raise self._lacks("survey")
         if len(centers) < 2:
             raise ValueError("a survey needs two or more centers")
-        mean_cost = float(np.add.reduce(self.assign(centers).costs)) / self.total_weight / self._measure.cost_scale
-        centers = self._block.means()[0] if self._measure.euclidean else self._block.centers  # trials move to means
-        return TileSurvey(
-            self.table, self._measure, self._in_order(self._block.engine.labels), centers, mean_cost, self._block.cutoff
-        )
-
-    def offers(self, *operations: str) -> bool:
-        return not (self._measure.sparse and "survey" in operations)
+        table, measure, block, step = self.table, self._measure, self._block, self.assign(centers)
+        centers = block.means()[0] if measure.euclidean else block.centers  # trials move to means
+        if self.sparse and table.d > _FREE_COLUMNS + 2 * row_width(table):
+            return MergingSurvey(table, measure, self._in_order(block.labels), centers, step.weights)
+        if self.sparse:
+            table = dense(take(table, np.arange(table.n)), table.weights)
+            measure = Measure(self.metric, table)
+        mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / measure.cost_scale
+        return TileSurvey(table, measure, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff)
 
     def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
         narrow = self._measure.euclidean and np.asarray(points).dtype == np.float32
@@ -280,14 +309,19 @@ class MemoryRows(Rows):
         return MemoryRows(Reading(table, self.metric, self.dtype), Measure(self.metric, table), Labeling())
 
 
-def _draws(running: Floats, count: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
-    """One draw from each equal stretch of the running chances: the rows drawn, and how often."""
-    drawn = running.searchsorted((np.arange(count) + rng.random(count)) * (running[-1] / count))
-    return np.unique(np.minimum(drawn, len(running) - 1), return_counts=True)
+def _shares_a_cluster(table: Table, labels: Indices) -> bool:
+    """Whether any cluster has two distinct rows."""
+    order, starts = grouped_by(labels, labels.max() + 1)
+    step = 1 + _COMPARED // table.d
+    for at in range(starts[0], len(order), step):
+        rows = order[at : at + step]
+        if (take(table, rows) != take(table, order[starts[labels[rows]]])).any():
+            return True
+    return False
 
 
 def _equal(a: Floats, b: Floats) -> bool:
-    if a is b or a.shape != b.shape or a.size <= _COMPARED:
-        return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+    if a is b or a.shape != b.shape:
+        return a is b
     step = 1 + _COMPARED // a.shape[1]
     return all(a[at : at + step].tobytes() == b[at : at + step].tobytes() for at in range(0, len(a), step))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.backends.inputs import LARGEST_VALUE, as_matrix, as_weights, check_values, is_sparse
+from kmeansjit.backends.inputs import LARGEST_VALUE, as_matrix, as_weights, check_values, column_name, is_sparse
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.engines.buffers import frozen
 from kmeansjit.engines.tables import dense, table_of, with_unit_rows
@@ -15,6 +15,8 @@ from kmeansjit.kernels.table import Dense, Table
 NO_DIRECTION = "it is all zeros, or for correlation all one value"
 _BLOCK_VALUES = 1 << 17
 """A metric's own maps see this many at a time, so that their temporaries stay in cache."""
+_LARGEST_CODE = 2**53 - 1
+"""Past this, different integers can become the same float64."""
 _NO_ROWS: Indices = np.empty(0, np.intp)
 
 
@@ -32,6 +34,22 @@ def outside_domain(metric: Metric, row: int, name: str = "X") -> ValueError:
     domain = (metric.encode.__doc__ or "").strip().partition("\n")[0] * (not isinstance(metric.encode, np.ufunc))
     function = getattr(metric.encode, "__name__", "encode")
     return ValueError(f"row {row} of {name} is outside the domain of the metric's {function!r}. {domain}".strip())
+
+
+def no_direction(row: int) -> ValueError:
+    return ValueError(f"row {row} of X has no direction: {NO_DIRECTION}; drop it")
+
+
+def _check_codes(matrix: NDArray[Any], X: Any) -> None:
+    """Floats that came as floats have lost nothing."""
+    if matrix.itemsize < 8 or getattr(getattr(X, "dtype", None), "kind", None) == "f":
+        return
+    if np.fmax.reduce(matrix, None) > _LARGEST_CODE or np.fmin.reduce(matrix, None) < -_LARGEST_CODE:
+        i, f = np.argwhere(np.abs(matrix, dtype=float) > _LARGEST_CODE)[0]
+        advice = "number the categories from 0, as pandas.factorize does"
+        raise ValueError(
+            f"X has a code past 2**53 in {column_name(X, f)} (row {i}), which floats would merge; {advice}"
+        )
 
 
 def _stretches(matrix: Any) -> list[slice]:
@@ -70,12 +88,25 @@ def _encoded(
     return out
 
 
+def without_direction(table: Table) -> NDArray[np.bool]:
+    """Marks the rows that cannot be scaled to length 1. An empty sparse row is allowed, and a weightless one absent."""
+    marks = np.isinf(table.scales) | ((table.scales == 0) & isinstance(table, Dense))
+    return marks & (table.weights > 0) if len(table.weights) else marks
+
+
 def read(
-    X: Any, metric: Metric, sample_weight: Any = None, omit: bool = False, check: bool = True, first_row: int = 0
+    X: Any,
+    metric: Metric,
+    sample_weight: Any = None,
+    omit: bool = False,
+    check: bool = True,
+    first_row: int = 0,
+    dense_only: bool = False,
+    aimless: bool = False,
 ) -> Reading:
     """``check=False`` leaves ``check_values`` to a caller who will see bad values anyway. Messages count rows from
-    ``first_row``."""
-    matrix = as_matrix(X)
+    ``first_row``. ``dense_only`` says that the options need dense rows, and ``aimless`` lets rows have no direction."""
+    matrix = as_matrix(X, metric.takes_sparse and not dense_only)
     table, omitted = table_of(matrix, as_weights(sample_weight, matrix.shape[0])), _NO_ROWS
     dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
     mapped = metric.encode is not None or metric.distance is not None
@@ -85,8 +116,10 @@ def read(
         weights = table.weights.copy() if len(table.weights) else np.ones(table.n)
         weights[omitted] = 0
         table = table._replace(weights=frozen(weights))
-    if (mapped or metric.fit) and is_sparse(matrix):
+    if is_sparse(matrix) and not metric.takes_sparse:
         raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
+    if getattr(metric.center, "compares_codes", False) and not is_sparse(matrix):
+        _check_codes(matrix, X)
     if metric.fit is not None and metric.params is None:
         if len(table.weights) and not table.weights.any():
             raise ValueError("every row of X has NaN or weight 0")
@@ -98,9 +131,6 @@ def read(
         table = dense(values, table.weights)
     if metric.unit_rows:
         table = with_unit_rows(table)
-        aimless = np.isinf(table.scales) | ((table.scales == 0) & isinstance(table, Dense))
-        if len(table.weights):  # a weightless row is absent, so it may be anything
-            aimless &= table.weights > 0
-        if aimless.any():
-            raise ValueError(f"row {first_row + aimless.argmax()} of X has no direction: {NO_DIRECTION}; drop it")
+        if not aimless and (refused := without_direction(table)).any():
+            raise no_direction(first_row + int(refused.argmax()))
     return Reading(table, metric, dtype, omitted, first_row)

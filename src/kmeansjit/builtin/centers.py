@@ -79,6 +79,10 @@ class Compiled(_WholeClusters):
 
     function: Callable[..., Any]
 
+    @property
+    def compares_codes(self) -> bool:  # type: ignore[override]
+        return self.function is minimizers.mode
+
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         compiled = routine(self.function, checked=getattr(self.function, "__module__", "") != minimizers.__name__)
         name, params = self.function.__name__, block.metric.params
@@ -105,3 +109,10 @@ CENTER_RULES: dict[str, CenterRule[Any]] = {
     "mode": Compiled(minimizers.mode),
     "medoid": Medoid(),
 }
+
+
+def center_rule(center: Any) -> Any:
+    """The rule that a metric's ``center`` stands for. An unknown name is returned as it is."""
+    if isinstance(center, str):
+        return CENTER_RULES.get(center, center)
+    return center if isinstance(center, CenterRule) else Compiled(center)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansjit.builtin.centers import Mean
 from kmeansjit.contracts import Floats, Indices, Rows, Solution
 from kmeansjit.kernels.line import Line, cut_stretch
 from kmeansjit.kernels.threads import workers_for
@@ -92,4 +93,6 @@ def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> So
 
 
 def has_line_optimum(rows: Rows) -> bool:
-    return rows.n_features == 1 and rows.metric.name in {"euclidean", "standardized", "mahalanobis"} and rows.one_block
+    metric = rows.metric
+    least_squares = metric.is_euclidean and not metric.unit_rows and type(metric.center) is Mean
+    return rows.n_features == 1 and least_squares and rows.one_block

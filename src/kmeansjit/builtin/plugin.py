@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pluggy
 
+from kmeansjit.backends.inputs import opened
 from kmeansjit.backends.memory import memory_rows
 from kmeansjit.builtin import line, seeders, stopping, streamed, swaps, trees
 from kmeansjit.builtin.metrics import METRICS
@@ -46,7 +47,7 @@ def kmeansjit_refiners() -> Mapping[str, Refiner]:
 def kmeansjit_backend(request: Request) -> Rows:
     if type(request.X) is np.ndarray and request.memory_limit is None:
         return memory_rows(request)
-    request = request._replace(X=streamed.opened(request.X))
+    request = request._replace(X=opened(request.X))
     return streamed.streamed_rows(request) or memory_rows(request)
 
 

@@ -1,13 +1,16 @@
 """Seeders."""
 
 import math
+import time
 
 import numpy as np
 
-from kmeansjit.contracts import Floats, Indices, Rows
+from kmeansjit.contracts import Floats, Indices, Rows, time_left
 
 _PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
 """k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""
+_ADDED_AT_ONCE = 128
+"""Candidates in one pass of k-means||: enough to hide the reading of the rows, and few enough to watch the clock."""
 
 
 def _padded(chosen: list[int], n_clusters: int) -> Indices:
@@ -15,11 +18,22 @@ def _padded(chosen: list[int], n_clusters: int) -> Indices:
     return np.array(chosen + chosen[:1] * (n_clusters - len(chosen)))
 
 
+def _hurried(rows: Rows, chosen: list[int], n_clusters: int, rng: np.random.Generator) -> Indices:
+    """When time is up, rows drawn by weight fill the remaining places."""
+    return _padded(chosen + rows.draw(n_clusters - len(chosen), rng).tolist(), n_clusters)
+
+
 def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
     n_trials = n_trials or 2 + int(math.log(n_clusters))
+    if time_left() <= 0:
+        return _hurried(rows, [], n_clusters, rng)
     coverage, chosen = rows.coverage(), rows.draw(1, rng).tolist()
     coverage.add(np.array(chosen))
-    while len(chosen) < n_clusters and len(added := coverage.add_best(n_trials, n_clusters - len(chosen), rng)):
+    while len(chosen) < n_clusters:
+        if time_left() <= 0:
+            return _hurried(rows, chosen, n_clusters, rng)
+        if not len(added := coverage.add_best(n_trials, n_clusters - len(chosen), rng)):
+            break
         chosen += added.tolist()
     return _padded(chosen, n_clusters)
 
@@ -31,9 +45,14 @@ def plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: in
 
 def parallel_plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     """k-means|| (Bahmani et al., 2012): draws many rows in a few passes, then runs k-means++ on those."""
-    coverage, batches = rows.coverage(), [rows.draw(1, rng)]
+    coverage, batches, spent = rows.coverage(), [rows.draw(1, rng)], 0.0
     while len(batches[-1]) and (len(batches) <= _PARALLEL_ROUNDS or sum(map(len, batches)) < n_clusters):
-        coverage.add(batches[-1])
+        for start in range(0, len(batches[-1]), _ADDED_AT_ONCE):
+            if time_left() <= spent:  # weighing the candidates would take about as long again
+                return rows.take(_hurried(rows, np.concatenate(batches)[: n_clusters - 1].tolist(), n_clusters, rng))
+            began = time.monotonic()
+            coverage.add(batches[-1][start : start + _ADDED_AT_ONCE])
+            spent += time.monotonic() - began
         batches.append(np.unique(coverage.draw(_OVERSAMPLING * n_clusters, rng)))
     candidates = rows.take(np.concatenate(batches))
     return plusplus(rows.holding(candidates, rows.assign(candidates).weights), n_clusters, rng)
@@ -43,6 +62,8 @@ def farthest(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     """Each next center is the row farthest from those chosen (Gonzalez, 1985)."""
     coverage, chosen = rows.coverage(), [int(rows.draw(1, rng)[0])]
     while len(chosen) < n_clusters:
+        if time_left() <= 0:
+            return rows.take(_hurried(rows, chosen, n_clusters, rng))
         coverage.add(np.array(chosen[-1:]))
         chosen.append(coverage.farthest())
     return rows.take(np.array(chosen))

@@ -1,6 +1,5 @@
 """The back end for rows that are read in blocks, on every pass."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeansjit.backends.inputs import as_weights, check_shape, numbers
+from kmeansjit.backends.inputs import as_weights, check_shape, is_sparse, numbers, opened
 from kmeansjit.backends.reading import fitted, read, weighted_blocks
 from kmeansjit.blocks import BlockedRows, Part, Task
 from kmeansjit.contracts import Floats, Metric, Request, Rows
@@ -19,20 +18,10 @@ _BLOCKS_IN_LIMIT = 8
 _PLAIN = Metric(center="mean")
 
 
-def opened(X: Any) -> Any:
-    """A path as a memory map; anything else as it is."""
-    if not isinstance(X, str | os.PathLike):
-        return X
-    try:
-        return np.lib.format.open_memmap(X, "r")
-    except ValueError as error:
-        raise ValueError(f"{X} is not a whole .npy file of numbers: {error}") from None
-
-
 def slices_by_rows(X: Any) -> bool:
     """True of a memory map, an HDF5 dataset or a Zarr array."""
     has_rows = isinstance(getattr(X, "dtype", None), np.dtype) and len(getattr(X, "shape", ())) == 2
-    return has_rows and hasattr(X, "__getitem__") and not hasattr(X, "tocsr") and not np.ma.isMaskedArray(X)
+    return has_rows and hasattr(X, "__getitem__") and not is_sparse(X) and not hasattr(type(X), "to_scipy_sparse")
 
 
 def default_limit() -> int:
@@ -44,7 +33,7 @@ def default_limit() -> int:
 
 def limit_to_stream_under(X: Any, memory_limit: int | None) -> int | None:
     """None if ``X`` fits, or is in memory already and no limit was asked for."""
-    if (memory_limit is None and type(X) is np.ndarray) or not slices_by_rows(X):
+    if (memory_limit is None and type(X) in (np.ndarray, np.ma.MaskedArray)) or not slices_by_rows(X):
         return None
     limit = memory_limit or default_limit()
     return limit if X.shape[0] * X.shape[1] * X.dtype.itemsize > limit else None
@@ -61,7 +50,7 @@ class Reader:
     def rows(self, b: int) -> slice:
         return slice(b * self.block_rows, min((b + 1) * self.block_rows, self.n))
 
-    def _read(self, b: int) -> Any:
+    def block(self, b: int) -> Any:
         rows = self.rows(b)
         try:
             block = self.X[rows]
@@ -71,10 +60,10 @@ class Reader:
 
     def read(self, blocks: Sequence[int]) -> Iterator[tuple[int, Any]]:
         with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(self._read, blocks[0])
+            coming = pool.submit(self.block, blocks[0])
             for place, b in enumerate(blocks, 1):
                 block = coming.result()
-                coming = pool.submit(self._read, blocks[place]) if place < len(blocks) else coming
+                coming = pool.submit(self.block, blocks[place]) if place < len(blocks) else coming
                 yield b, block
 
 
@@ -91,7 +80,7 @@ class StreamedRows(BlockedRows):
         check_shape((min(X.shape[0], self._reader.block_rows), X.shape[1]))
         self._request, self._given_weights = request, as_weights(request.sample_weight, X.shape[0])
         self._request = request = request._replace(metric=fitted(request.metric, self._weighted_blocks()))
-        in_place = isinstance(X, np.ndarray) and X.flags.c_contiguous and X.dtype.isnative and X.flags.aligned
+        in_place = isinstance(X, np.ndarray) and np.may_share_memory(X, self._reader.block(0)) and not np.ma.isMA(X)
         copied = (
             request.metric.encode
             or request.metric.distance

@@ -23,7 +23,8 @@ _PLENTY_OF_ROWS = 800
 """With fewer rows, trials are so cheap that each is repeated."""
 _HANDFUL = 100
 """With fewer rows, single rows matter and the search is more patient."""
-_MOST_TRIED = 1024
+_JUDGED_CLUSTERS = 100, 1000
+"""A gain is judged as if there were no fewer and no more clusters, so that more of them do not mean more rounds."""
 _RELAXING_ITERATIONS, _RELAXING_TOL = 10, 3e-5
 _NOISE = 1e-5
 """A share of the inertia that a trial's rough sums cannot be trusted for."""
@@ -56,7 +57,7 @@ def _proposals(survey: Survey, n_rows: int, d: int, rng: np.random.Generator) ->
     removed, split = [idle[pairs % span]], [costly[pairs // span % min(span, filled)]]
     if k <= FEW_CLUSTERS:
         return removed[0], split[0], 0
-    count = min(max(int(_TRIED_SHARE * k * min(1, 2 * _CHEAP_FEATURES / d)), 6), _MOST_TRIED)
+    count = max(int(_TRIED_SHARE * k * min(1, 2 * _CHEAP_FEATURES / d)), 6)
     none, beside = np.full(count, -1), costly[rng.integers(filled, size=count)]
     neighbors = survey.neighbors[beside, rng.integers(3, size=count)]
     removed = [idle[:count], none, *removed, np.where(neighbors < 0, beside, neighbors)]
@@ -118,16 +119,19 @@ class SwapSearch:
         )
         patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
         patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
+        judged = min(max(k, _JUDGED_CLUSTERS[0]), _JUDGED_CLUSTERS[1])
         step, idle_rounds, survey = rows.assign(centers), 0, None
-        while idle_rounds < patience and time.monotonic() < solution.deadline:
+        seconds = 0.0  # of the last round's trials, which cannot be cut short
+        while idle_rounds < patience and (began := time.monotonic()) + seconds < solution.deadline:
             if k == 1 or _far_apart(rows, centers, step) or not step.costs.any():
                 break
             survey, before = survey or rows.survey(centers), step.inertia
-            if not (survey.costs > 0).any():
+            if not (survey.costs > 0).any() or time.monotonic() >= solution.deadline:
                 break
             removed, split, count = _proposals(survey, rows.n_rows, rows.n_features, rng)
             trials = survey.attempt(removed, split, rng)
             moves = _moves(trials, count, _NOISE * before, idle_rounds > 0)
+            seconds = time.monotonic() - began
             for most in (k, 1)[: len(moves)]:  # moves that gain alone may lose together
                 if (moved := _made(survey.centers, trials, split, moves, most)) is not survey.centers:
                     moved = lloyd(rows, moved, schedule).centers
@@ -136,7 +140,7 @@ class SwapSearch:
                         break
             gain = before - step.inertia
             gain = max(gain / (1 + rows.n_features / _CHEAP_FEATURES), min(gain, moves[0][0])) if moves else 0
-            idle_rounds = 0 if gain > self.worthwhile * before / max(k, 100) else idle_rounds + 1
+            idle_rounds = 0 if gain > self.worthwhile * before / judged else idle_rounds + 1
         return solution._replace(centers=centers, inertia=step.inertia)
 
 

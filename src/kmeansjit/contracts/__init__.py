@@ -5,6 +5,7 @@ Centers are always (k, d) float64 arrays in the metric's encoded space. Treat ev
 
 from kmeansjit.contracts.arrays import Floats, Indices
 from kmeansjit.contracts.centers import Block, CenterRule
+from kmeansjit.contracts.clock import time_left
 from kmeansjit.contracts.metric import Metric
 from kmeansjit.contracts.rows import Coverage, Request, Rows, Step, Survey, Trials
 from kmeansjit.contracts.strategies import Progress, Refiner, Seeder, Solution, StoppingRule, Tree
@@ -27,4 +28,5 @@ __all__ = [
     "Survey",
     "Tree",
     "Trials",
+    "time_left",
 ]

@@ -37,6 +37,8 @@ class CenterRule[Summary](ABC):
 
     needs_whole_clusters = False
     """True if summaries cannot merge, so that all rows must be in one block."""
+    compares_codes = False
+    """True if values are categories, so that integers which a float cannot tell apart must be refused."""
 
     @abstractmethod
     def accumulate(self, block: Block, centers: Floats) -> Summary: ...

@@ -86,6 +86,11 @@ class Metric:
         return self.term is None and self.distance is None
 
     @property
+    def takes_sparse(self) -> bool:
+        """Whether costs can be taken from sparse rows."""
+        return self.is_euclidean and self.encode is None and self.fit is None
+
+    @property
     def function_names(self) -> str:
         parts = filter(None, [self.term, self.distance, self.finish])
         return " or ".join(repr(getattr(part, "__name__", part)) for part in parts) or "squared distance"

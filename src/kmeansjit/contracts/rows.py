@@ -94,6 +94,8 @@ class Rows(ABC):
     dtype: np.dtype[Any]
     """float32 or float64: what the final centers are rounded to."""
     one_block: bool = False
+    sparse: bool = False
+    """Whether rows are stored sparsely, so that taking many of them may not fit in memory."""
     cutoff: float = math.inf
     """Where rows are trimmed, the highest cost of one that the last assignment kept."""
 
@@ -129,6 +131,10 @@ class Rows(ABC):
     def sizes(self, centers: Floats) -> Indices:
         """How many input rows have each label."""
 
+    def matrix(self) -> Any:
+        """All the rows, decoded, as a function for ``init`` sees them. Sparse rows stay sparse."""
+        return self.metric.decoded(self.take(np.arange(self.n_rows)))
+
     def on_host(self, values: Any) -> Any:
         """An array from the user, such as ``init``, in a form that NumPy reads. Only a device has to copy it."""
         return values
@@ -157,7 +163,10 @@ class Rows(ABC):
         raise self._lacks("coverage")
 
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        """About ``count`` rows in memory, weighted to stand for all. Rows far from ``centers`` are favored."""
+        """About ``count`` rows in memory, weighted to stand for all, and free of any size limits.
+
+        With ``centers``, rows that are far from them or in small clusters are favored.
+        """
         raise self._lacks("sample")
 
     def split(self, centers: Floats) -> list[Rows | None]:

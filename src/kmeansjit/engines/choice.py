@@ -3,6 +3,8 @@
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from kmeansjit.engines import pricing
 from kmeansjit.engines.arranging import folded_layout, spatial_layout
 from kmeansjit.engines.bounded import BoundedEngine, NarrowEngine
@@ -12,11 +14,11 @@ from kmeansjit.engines.engine import Engine
 from kmeansjit.engines.grouped import GroupedEngine, ScreenedEngine
 from kmeansjit.engines.layout import Layout
 from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import row_width
-from kmeansjit.engines.tiled import BoxedEngine, DenseEngine, DirectEngine, RowwiseEngine
+from kmeansjit.engines.tables import part_of, row_width, stored_values
+from kmeansjit.engines.tiled import BoxedEngine, DenseEngine, DirectEngine, RowwiseEngine, SparseEngine
 from kmeansjit.kernels.intrinsics.target import LANES
 from kmeansjit.kernels.scorers import BYTES, SHORTS
-from kmeansjit.kernels.table import Table
+from kmeansjit.kernels.table import Sparse, Table
 
 ENGINES: dict[str, type[Engine]] = {
     "direct": DirectEngine,
@@ -37,6 +39,9 @@ _SWITCH_MARGIN = 1.1
 _GROUPED_POWER, _LEAN_POWER = 0.65, 0.25
 """Where bounds by tile leave a share of the pairs to score, bounds by group, or one bound, leave about these powers."""
 _BOXES_UP_TO_FEATURES = 12
+_PROBED_ROWS = 32
+_SPARSE_ROUNDING = 1e-4
+"""About the error of a float32 score, as a share of the squared lengths."""
 
 
 class _Price(NamedTuple):
@@ -52,10 +57,14 @@ class _Price(NamedTuple):
 type _Prices = dict[type[Engine], _Price]
 
 
+def takes_sparse(algorithm: str) -> bool:
+    return algorithm == "grouped" or algorithm not in ENGINES
+
+
 def check_algorithm(algorithm: str, measure: Measure, d: int) -> None:
     if algorithm not in ENGINES:
         return
-    if measure.sparse and algorithm != "grouped":
+    if measure.sparse and not takes_sparse(algorithm):
         raise ValueError(f'algorithm="{algorithm}" needs dense X; use "auto"')
     if not measure.euclidean and algorithm not in {"direct", "bounded"}:
         raise ValueError(f'algorithm="{algorithm}" needs a Euclidean or cosine metric; use "auto"')
@@ -94,7 +103,7 @@ class Chooser:
         if not kept and (measure.whole_rows or few):
             return {RowwiseEngine: _Price(0, 0)}
         if measure.sparse:
-            return {GroupedEngine: _Price(0, 0)}
+            return self._sparse_prices(k)
         prices: _Prices = {DirectEngine: _Price(d, pricing.direct(d, k, measure.heft))}
         if (calls := SMALL_CYCLES / n) > prices[DirectEngine].each or d > MOST_CODED_FEATURES:
             return prices
@@ -104,6 +113,25 @@ class Chooser:
         if prices[self._cheapest(prices)].over(self.horizon) < (4 + self.horizon) * calls:  # any other's Python
             return prices
         return prices | (self._sorted_prices(k, calls) if kept else {}) | self._grouped_prices(k, calls)
+
+    @cached_property
+    def _blurred_share(self) -> float:
+        """Of the centers, about how many float32 cannot tell apart, for sparse rows that are far from the origin."""
+        few = part_of(self.plain.table, min(self.plain.table.n, _PROBED_ROWS))
+        assert isinstance(few, Sparse)
+        values = stored_values(few)
+        sums = np.bincount(np.unique(few.indices, return_inverse=True)[1], values)
+        offset, total = float((sums**2).sum()) / few.n, float((values**2).sum())
+        return (offset / max(offset + (total - offset) / _SPARSE_ROUNDING, offset, 1e-300)) ** 0.5
+
+    def _sparse_prices(self, k: int) -> _Prices:
+        table, panels = self.plain.table, ceil_div(k, LANES)
+        width, filling = row_width(table), table.d * LANES * panels / table.n
+        scored = panels * self._share**_GROUPED_POWER if self.plain.repeated else panels
+        return {
+            GroupedEngine: _Price(0, filling + pricing.grouped(width, 1, scored, k * self._blurred_share)),
+            SparseEngine: _Price(0, 3 * filling + pricing.sparse(width, panels)),
+        }
 
     def _sorted_prices(self, k: int, calls: float) -> _Prices:
         (*_, n, d), measure = self.plain.table, self.measure

@@ -16,17 +16,17 @@ from kmeansjit.kernels.codes import encode_plain, encode_sparse
 from kmeansjit.kernels.distances import BLOCK, measure_blocks, squared_sparse_scores, unknown_scores
 from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels
 from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.sparse import NORM
 from kmeansjit.kernels.table import Centers, Table
 from kmeansjit.kernels.terms import ROUGH_SQUARED, unchanged
 from kmeansjit.kernels.threads import workers_for
 
 
-def _panels(centers: Centers, dtype: np.dtype[Any], params: NDArray[Any]) -> Panels:
-    (k, d), n_panels = centers.values.shape, ceil_div(len(centers.values), LANES)
-    words = aligned((n_panels, d, LANES), dtype, zeroed=True)
-    for p in range(n_panels):
-        words[p, :, : k - p * LANES] = centers.values[p * LANES : (p + 1) * LANES].T
-    return Panels(words, params, params, params, unframed(d), 0.0)
+def in_panels(values: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
+    """Fills and returns (panels, d, LANES), with a center in each lane."""
+    for p, start in enumerate(range(0, len(values), LANES)):
+        panels[p, :, : len(values) - start] = values[start : start + LANES].T
+    return panels
 
 
 def all_distances(table: Table, measure: Measure, centers: Centers, as_costs: bool = False) -> tuple[NDArray[Any], int]:
@@ -34,7 +34,8 @@ def all_distances(table: Table, measure: Measure, centers: Centers, as_costs: bo
     k, dtype, params = len(centers.values), measure.output_dtype, centers.params
     out, failed = np.empty((table.n, k), dtype), np.full(1, -1)
     if measure.sparse:
-        ops, dtype, params = (encode_sparse, squared_sparse_scores), np.dtype(float), np.pad(centers.norms, (0, LANES))
+        ops, dtype = (encode_sparse, squared_sparse_scores), np.dtype(float)
+        params = np.pad(centers.norms[NORM], (0, LANES))
     elif measure.whole_rows:
         ops = encode_plain, unknown_scores
     else:
@@ -44,8 +45,10 @@ def all_distances(table: Table, measure: Measure, centers: Centers, as_costs: bo
     n_workers = workers_for(table.n * ceil_div(k, LANES) * pricing.panel(row_width(table), 2 / measure.heft))
     codes = row_codes(SPARSE if measure.sparse else FLOATS, n_workers * BLOCK, table.d, dtype)
     codes.words[:] = 0
+    words = in_panels(centers.values, aligned((ceil_div(k, LANES), table.d, LANES), dtype, zeroed=True))
+    panels = Panels(words, params, params, params, unframed(table.d), 0.0)
     measure_blocks.using(*ops, unchanged if as_costs else measure.to_output, measure.row_cost)(
-        ceil_div(table.n, BLOCK), n_workers, table, codes, centers, _panels(centers, dtype, params),
+        ceil_div(table.n, BLOCK), n_workers, table, codes, centers, panels,
         padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed,
     )  # fmt: skip
     return out, int(failed[0])

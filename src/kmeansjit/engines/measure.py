@@ -14,8 +14,9 @@ from kmeansjit.kernels.authored import formula, row_function
 from kmeansjit.kernels.distances import costs_to_distances
 from kmeansjit.kernels.jit import Op
 from kmeansjit.kernels.margins import SQUARED_SPACING, measure_drift, term_spacing
-from kmeansjit.kernels.reference import SQUARED, cost_rows, squared_sparse
+from kmeansjit.kernels.reference import SQUARED, cost_rows
 from kmeansjit.kernels.scorers import FLOATS, SPARSE, Panels
+from kmeansjit.kernels.sparse import NORM_PARTS, measure_norms, squared_sparse
 from kmeansjit.kernels.table import Centers, Sparse, Table, prefetch_dense, prefetch_sparse
 from kmeansjit.kernels.terms import WHOLE_ROWS, RowFunction, term_forms, term_step, unary, unchanged
 
@@ -54,8 +55,6 @@ class Measure:
 
     def __init__(self, metric: Metric, table: Table) -> None:
         self.metric, self.sparse, self.euclidean = metric, isinstance(table, Sparse), metric.is_euclidean
-        if self.sparse and not self.euclidean:
-            raise TypeError("sparse X works with the euclidean and cosine metrics only; pass X.toarray()")
         self.whole_rows = metric.distance is not None
         self.output_dtype = np.dtype(np.float32 if table.values.dtype == np.float32 else np.float64)
         self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
@@ -91,7 +90,11 @@ class Measure:
 
     def centers(self, values: Floats) -> Centers:
         values = frozen(np.ascontiguousarray(values, self.dtype))
-        return Centers(values, frozen(np.einsum("ij,ij->i", values, values)) if self.sparse else NOTHING, self.params)
+        if not self.sparse:
+            return Centers(values, NOTHING, self.params)
+        norms, (n_parts, n_workers, size) = np.empty((NORM_PARTS, len(values))), cut(len(values), values.shape[1])
+        measure_norms(n_parts, n_workers, values, size, norms)
+        return Centers(values, norms, self.params)
 
     def costs(self, table: Table, centers: Centers, labels: Indices) -> Floats:
         """The reference cost of each row to ``centers[label]``."""

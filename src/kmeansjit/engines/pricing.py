@@ -58,6 +58,10 @@ def grouped(width: float, speed: float, panels: float, settled: float) -> float:
     return 12 + min(panels, 1) * 130 + panels * panel(width, speed) + settled * (120 + width)
 
 
+def sparse(width: float, panels: int) -> float:
+    return 30 + panels * (15 + 4 * width * _STEP)
+
+
 def sorting(d: int) -> float:
     return 120 + 2 * d
 

@@ -1,5 +1,6 @@
 """Builds the tables that kernels read, and takes rows out of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,17 @@ def with_unit_rows(table: Table) -> Table:
     return table._replace(scales=frozen(scales))
 
 
+def stored_values(table: Sparse) -> Floats:
+    """As the reference sees them."""
+    values = (table.values.view(np.float16) if table.values.dtype == HALF else table.values).astype(float)
+    return values * np.repeat(table.scales, np.diff(table.starts)) if len(table.scales) else values
+
+
+def without_empty_columns(table: Sparse) -> Sparse:
+    used, indices = np.unique(table.indices, return_inverse=True)
+    return table._replace(indices=frozen(indices.astype(table.indices.dtype)), d=max(len(used), 1))
+
+
 def copier(table: Table) -> Op:
     return copy_sparse if isinstance(table, Sparse) else copy_dense
 
@@ -82,3 +94,17 @@ def subset(table: Table, indices: Indices) -> Table:
 def part_of(table: Table, count: int) -> Table:
     """Rows spread evenly over the table."""
     return subset(table, np.arange(count) * (table.n // count))
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """The rows of tables of one kind, one after another."""
+    first, n = tables[0], sum(table.n for table in tables)
+    weights = np.concatenate([table.weights if len(table.weights) else np.ones(table.n) for table in tables])
+    values, scales = (np.concatenate([getattr(table, name) for table in tables]) for name in ("values", "scales"))
+    if isinstance(first, Dense):
+        return dense(values, weights, scales)
+    parts = [table for table in tables if isinstance(table, Sparse)]
+    indices = np.concatenate([part.indices for part in parts])
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+    starts = starts.astype(first.starts.dtype if starts[-1] < 2**31 else np.int64)
+    return Sparse(frozen(values), frozen(indices), frozen(starts), frozen(weights), frozen(scales), n, first.d)

@@ -1,4 +1,4 @@
-"""Engines that hold rows in SIMD lanes and compare them with one center after another."""
+"""Engines that keep no bounds from one assignment to the next."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from kmeansjit.contracts import Indices
 from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.coding import center_codes
+from kmeansjit.engines.distances import in_panels
 from kmeansjit.engines.engine import Effort, Engine, padded_range
 from kmeansjit.engines.layout import Layout, unframed
 from kmeansjit.engines.measure import Measure
@@ -14,6 +15,7 @@ from kmeansjit.kernels.boxes import FAN, label_boxes
 from kmeansjit.kernels.reference import label_rows
 from kmeansjit.kernels.scorers import FLOATS
 from kmeansjit.kernels.simd import LANES
+from kmeansjit.kernels.sparse import NORM, label_sparse
 from kmeansjit.kernels.table import Centers, Dense
 from kmeansjit.kernels.threads import workers_for
 from kmeansjit.kernels.tiles import GRID, Doubts, Tiling, encode_grid, label_tiles, screen_tiles
@@ -50,6 +52,23 @@ class DirectEngine(Engine):
         label_tiles.using(self.measure.cost.of_tile)(
             self._n_parts, self._n_workers, self.table, self._tiling, centers, self._picks, self.labels, self._costs
         )
+
+
+class SparseEngine(Engine):
+    """Float64 scores from sparse rows. It suits short rows, and those with a column too large for float32's digits."""
+
+    def __init__(self, layout: Layout, measure: Measure, k: int) -> None:
+        super().__init__(layout, measure, k)
+        n_panels = ceil_div(k, LANES)
+        self._cut = cut(self.table.n, pricing.sparse(row_width(self.table), n_panels))
+        self._panels = aligned((n_panels, self.table.d, LANES), float, zeroed=True)
+        self._norms = np.full(n_panels * LANES, np.inf)
+        self._scratch = per_worker(self._cut.n_workers, (n_panels * LANES,), float)
+
+    def assign(self, centers: Centers) -> None:
+        (n_parts, n_workers, size), self._norms[: self.k] = self._cut, centers.norms[NORM]
+        panels = in_panels(centers.values, self._panels)
+        label_sparse(n_parts, n_workers, self.table, centers, panels, self._norms, size, self._scratch, self.labels)
 
 
 class DenseEngine(Engine):

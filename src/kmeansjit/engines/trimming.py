@@ -5,8 +5,11 @@ import numpy as np
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.engines.layout import Layout
 
+_ON_CENTER = 1e-6
+"""A row that costs under this share of the costliest is taken to be its center, but for rounding."""
 
-def costliest_share(layout: Layout, costs: Floats, share: float) -> tuple[Indices, float]:
+
+def _costliest_share(layout: Layout, costs: Floats, share: float) -> tuple[Indices, float]:
     """The rows that fit in ``share`` of the weight, taken by falling cost, and the highest cost of the others.
 
     Among equal costs, later rows of the input go first.
@@ -27,3 +30,20 @@ def costliest_share(layout: Layout, costs: Floats, share: float) -> tuple[Indice
     order = np.lexsort((rest if layout.sources is None else layout.sources[rest], costs[rest]))[::-1]
     more = min(int(np.searchsorted(np.cumsum(own[order]), budget, "right")), len(rest) - 1)
     return np.concatenate([out, rest[order[:more]]]), float(costs[rest[order[more]]])
+
+
+def trimmed_rows(layout: Layout, costs: Floats, labels: Indices, share: float) -> tuple[Indices, float]:
+    """The rows to leave out, and the highest cost of the others.
+
+    Where a few rows hold most of the weight, the share would cover whole clusters, down to the row on which each was
+    started. Rows as cheap as those stay.
+    """
+    rows, cutoff = _costliest_share(layout, costs, share)
+    own, trimmed = costs[rows], labels[rows]
+    if not len(rows) or own.min() > (negligible := _ON_CENTER * own.max()):
+        return rows, cutoff
+    least, sizes = np.full(k := labels.max() + 1, np.inf), np.bincount(labels)
+    np.minimum.at(least, trimmed, own)
+    emptied = (np.bincount(trimmed, minlength=k) == sizes) & (least <= negligible)
+    floor = float(least[emptied].max(initial=0))
+    return rows[own > floor], max(cutoff, floor)

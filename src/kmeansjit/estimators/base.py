@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
-from kmeansjit.backends.inputs import as_matrix, feature_names
+from kmeansjit.backends.frames import check_names, column_labels, feature_names
+from kmeansjit.backends.inputs import as_matrix
 from kmeansjit.result import Result
 
 RESULT_FIELDS = (
@@ -30,6 +31,12 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         tags.input_tags.allow_nan = getattr(self, "nan_policy", None) == "omit"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy labels and costs are replaced as the result's are."""
+        state = dict(super().__getstate__())
+        lazy = [name for name in ("labels", "costs") if not isinstance(state.get(f"{name}_"), np.ndarray | None)]
+        return state | {f"{name}_": self._result.__getstate__()[name] for name in lazy}
 
     @property
     def _n_features_out(self) -> int:
@@ -54,16 +61,21 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         self._result, self.cluster_centers_, self.n_features_in_ = result, result.centers, result.centers.shape[1]
         self.__dict__.update({f"{name}_": getattr(result, name) for name in fields})
 
-    def _fitted_for(self, X: Any) -> Result:
-        """Checks that the model is fitted and that ``X`` has its features."""
-        result = self.result_
-        plain = type(X) is np.ndarray and result.feature_names is None and X.shape[1:] == (self.n_features_in_,)
-        plain = plain or (result.feature_names is not None and feature_names(X) == result.feature_names)
-        if not plain and not isinstance(X, str | os.PathLike) and not hasattr(type(X), "dask"):  # those are read later
-            if len(getattr(X, "shape", "2D")) != 2 or (isinstance(X, list) and np.ndim(X[:1]) != 2):
-                as_matrix(X)  # says how to reshape it
-            validate_data(self, X, skip_check_array=True, reset=False)
-        return result
+    def _checked(self, X: Any) -> Any:
+        """Checks that the model is fitted and that ``X`` has its features. A column of arrays is stacked."""
+        names = self.result_.feature_names
+        if type(X) is np.ndarray and names is None and X.shape[1:] == (self.n_features_in_,):
+            return X
+        if isinstance(X, str | os.PathLike) or hasattr(type(X), "__dask_graph__"):
+            return X  # the result checks these as it reads them
+        if (labels := column_labels(X)) is None:
+            flat = np.ndim(X[:1]) != 2 if isinstance(X, list) else len(getattr(X, "shape", ())) != 2
+            X = as_matrix(X) if flat or hasattr(type(X), "columns") else X
+        elif (own := feature_names(X)) is not None and (own == names or own != labels):
+            check_names(X, names)  # scikit-learn refuses labels of mixed types
+            return X
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return X
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return each row's label."""
@@ -75,15 +87,15 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
 
     def predict(self, X: Any) -> Any:
         """Each row's nearest center."""
-        return self._fitted_for(X).predict(X)
+        return self.result_.predict(self._checked(X))
 
     def transform(self, X: Any) -> Any:
         """(n, k): each row's distance to each center."""
-        return self._fitted_for(X).transform(X)
+        return self.result_.transform(self._checked(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
-        return self._fitted_for(X).score(X, sample_weight)
+        return self.result_.score(self._checked(X), sample_weight)
 
     def with_metric(self, metric: Any) -> Self:
         """A copy of the fitted model. See ``Result.with_metric``."""

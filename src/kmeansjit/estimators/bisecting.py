@@ -14,7 +14,7 @@ from kmeansjit.contracts import Floats, Rows, Step
 from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.options import Options
-from kmeansjit.planning import schedule_of
+from kmeansjit.planning import EFFORTS, schedule_of
 from kmeansjit.progress import Bar, shown
 from kmeansjit.result import result_of
 
@@ -22,6 +22,8 @@ _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs
 _SAMPLE_ROWS = 2048
 """A much larger cluster is halved on a sample of this size."""
 _DEFAULT_TOL = 3e-4
+_SEARCHING_SHARE = 0.4
+"""Of a time limit. The halvings that remain after it take their seeds as they are, which still takes time."""
 
 
 class BisectingKMeans(CentersEstimator):
@@ -63,13 +65,16 @@ class BisectingKMeans(CentersEstimator):
         self.bisecting_strategy = bisecting_strategy
         self.n_threads = n_threads
 
-    def _plan(self, bar: Bar) -> driver.Plan:
+    def _plan(self, X: Any, bar: Bar) -> driver.Plan:
         if options.is_array(self.init):
             raise ValueError("init starts every halving, so it must be a name or a function, not an array")
         schedule = schedule_of(Options.of(self), bar.observer)
         schedule = schedule._replace(rules=SLOWING) if options.is_auto(self.stop) else schedule
-        seeder, n_init = options.seeder_of(self.init), options.whole_number("n_init", self.n_init)
-        return driver.Plan(2, seeder, schedule, schedule, n_init, finish=False, announce=bar.announce)
+        seeder, n_init = options.seeder_of(self.init, X, whole=False), options.whole_number("n_init", self.n_init)
+        deadline = schedule.started + _SEARCHING_SHARE * (schedule.deadline - schedule.started)
+        schedule = schedule._replace(deadline=deadline)
+        plan = driver.Plan(2, seeder, schedule, schedule, n_init, finish=False, announce=bar.announce)
+        return plan._replace(tolerated_miss=EFFORTS["draft"].tolerated_miss, search_deadline=deadline)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
@@ -83,14 +88,15 @@ class BisectingKMeans(CentersEstimator):
             return outcome.centers, outcome.step
 
         with ThreadLimit(options.thread_count(self.n_threads)), shown(self.verbose) as bar:
-            plan, rows = self._plan(bar), options.rows_of(X, sample_weight, given := Options.of(self))
+            plan, rows = self._plan(X, bar), options.rows_of(X, sample_weight, given := Options.of(self))
             if not isinstance(rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
             tree = bisect(rows, self.n_clusters, halve, by)
             rows = rows.routed(tree)
             rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
             outcome = driver.publish(rows, driver.update_centers(rows, centers))
-            run = max(runs, key=lambda run: len(run.history), default=driver.Run(centers, 0, "labels", True, []))
+            unsplit = driver.Run(centers, outcome.step, "labels", True, [])
+            run = max(runs, key=lambda run: (run.stopped_by == "time", len(run.history)), default=unsplit)
             result = replace(result_of(X, rows, run, outcome, given), tree=tree)
         api.warn_if_empty(result, ConvergenceWarning)
         self._keep(result)

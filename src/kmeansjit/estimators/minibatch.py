@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,15 +11,16 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kmeansjit import api, driver, options
 from kmeansjit.backends.batches import Batches, Memory
-from kmeansjit.backends.inputs import feature_names
+from kmeansjit.backends.frames import feature_names
 from kmeansjit.backends.labeling import Labeler
+from kmeansjit.backends.memory import NoRowsError
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.stopping import SLOWING, shift
 from kmeansjit.contracts import Floats, Progress, Rows, StoppingRule
 from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.options import Options
-from kmeansjit.planning import schedule_of
+from kmeansjit.planning import EFFORTS, schedule_of, search_deadline
 from kmeansjit.progress import shown
 from kmeansjit.result import Result, result_of
 
@@ -26,6 +28,8 @@ _WARM_UP = driver.Schedule(SLOWING, tol=3e-3, max_iter=10)
 """Iterations on the seeding sample. Running means never forget their first steps, so a good start matters."""
 _LEAST_GAIN = 2e-3
 """A batch that is nearly all the rows has no noise to end a run, so a new low must be this much lower."""
+_CHECKED_ROWS_EACH = 32
+"""Rows for each cluster, beyond one batch, in the sample that shows what the batches have seen."""
 
 
 class _NoImprovement:
@@ -95,18 +99,35 @@ class MiniBatchKMeans(CentersEstimator):
             raise ValueError("MiniBatchKMeans keeps running means, which do not minimize this metric; use KMeans")
         return rows
 
-    def _start(self, rows: Rows, X: Any) -> Floats:
-        k, self._rng = self.n_clusters, options.generator(self.random_state)
-        self._memory, self.n_steps_, seeder = Memory(k), 0, options.seeder_of(self.init, X)
+    def _plan(self, X: Any, deadline: float = math.inf) -> driver.Plan:
+        """For the seeding sample, whose size it holds."""
+        k, seeder = self.n_clusters, options.seeder_of(self.init, X)
         size = 3 * options.whole_number("batch_size", self.batch_size)
         size = max(size if self.init_size is None else options.whole_number("init_size", self.init_size), 3 * k)
         usual = 3 if isinstance(self.init, str) and self.init == "random" else 1
         n_init = usual if options.is_auto(self.n_init) else options.whole_number("n_init", self.n_init)
+        warm_up = _WARM_UP._replace(deadline=deadline)
+        return driver.Plan(k, seeder, warm_up, warm_up, n_init, sample_size=size, search_deadline=deadline)
+
+    def _start(self, rows: Rows, plan: driver.Plan) -> Floats:
+        self._memory, self.n_steps_, self._rng = Memory(self.n_clusters), 0, options.generator(self.random_state)
         if options.is_array(self.init):
-            return options.given_centers(self.init, rows, k)
-        sample = rows.sample(size, self._rng) if rows.n_rows > size else rows
-        plan = driver.Plan(k, seeder, _WARM_UP, _WARM_UP, n_init)
-        return driver.fit(sample, plan, self._rng)[1].centers
+            return np.asarray(plan.seeder(rows, self.n_clusters, self._rng))
+        assert plan.sample_size is not None
+        sample = rows.sample(plan.sample_size, self._rng) if rows.n_rows > plan.sample_size else rows
+        return driver.fit(sample, plan._replace(sample_size=None), self._rng)[1].centers
+
+    def _with_rare_rows(self, rows: Rows, run: driver.Run, plan: driver.Plan) -> driver.Run:
+        """Batches seldom hold a rare row. If such rows cost much, the centers are found again on a sample with them."""
+        draft = EFFORTS["draft"]
+        size = max(draft.rows_each * self.n_clusters, draft.least_rows)
+        plan = plan._replace(sample_size=size, finish=False, tolerated_miss=draft.tolerated_miss)
+        sample = rows.sample(min(_CHECKED_ROWS_EACH * self.n_clusters + self.batch_size, rows.n_rows // 2), self._rng)
+        sample.expect(1)
+        last, found = driver.repaired(rows, sample, run._replace(step=sample.assign(run.centers)), plan, self._rng)
+        if last is not sample:
+            self._memory.counts = found.step.weights * (self._memory.counts.sum() / rows.total_weight)
+        return run._replace(centers=found.centers, step=found.step)
 
     def _run(
         self, rows: Rows, next_batch: Callable[[], Rows], centers: Floats, schedule: driver.Schedule
@@ -122,7 +143,8 @@ class MiniBatchKMeans(CentersEstimator):
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
         with ThreadLimit(options.thread_count(self.n_threads)), shown(self.verbose) as bar:
             rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
-            centers, size = self._start(rows, X), min(self.batch_size, rows.n_rows)
+            plan = self._plan(X, search_deadline(schedule, rows, self.n_clusters))
+            centers, size = self._start(rows, plan), min(self.batch_size, rows.n_rows)
             stalled = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1))
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
@@ -134,13 +156,15 @@ class MiniBatchKMeans(CentersEstimator):
             schedule = schedule._replace(
                 rules=rules if options.is_auto(self.stop) else {**schedule.rules, "no_improvement": stalled},
                 max_iter=self.max_iter * rows.n_rows // size,
+                deadline=plan.search_deadline,
                 observer=observe,
             )
             run = self._run(
                 rows, lambda: rows.sample(size, self._rng) if size < rows.n_rows else rows, centers, schedule
             )
             if size < rows.n_rows:  # a batch stands for all rows, but counts as its own
-                self._memory.counts *= size / rows.total_weight
+                self._memory.counts *= size / rows.n_rows
+                run = self._with_rare_rows(rows, run, plan)
             if self.compute_labels:
                 outcome = driver.settle(rows, run.centers, keep_order=True)
                 result = result_of(X, rows, run, outcome, Options.of(self))
@@ -148,7 +172,7 @@ class MiniBatchKMeans(CentersEstimator):
                 self._keep(result)
             else:
                 self._keep_centers(X, rows, run)
-                self.inertia_ = stalled.cost * rows.total_weight
+                self.inertia_ = run.step.inertia
         self.n_iter_ = math.ceil(self.n_steps_ * size / rows.n_rows)
         return self
 
@@ -165,17 +189,19 @@ class MiniBatchKMeans(CentersEstimator):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
         with ThreadLimit(options.thread_count(self.n_threads)):
+            rows: Rows | None = None
             if hasattr(self, "cluster_centers_"):
-                result = self._fitted_for(X)
-                rows = self._rows(X, sample_weight, result.metric, 1)
-                centers = result.metric.restored(result.centers).astype(np.float64)
+                X, result = self._checked(X), self.result_
+                with suppress(NoRowsError):  # empty documents move no center
+                    rows = self._rows(X, sample_weight, result.metric, 1)
+                    centers = result.metric.restored(result.centers).astype(np.float64)
             else:
                 rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
-                centers = self._start(rows, X)
-            self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
+                centers = self._start(rows, self._plan(X))
+            if rows is not None:
+                self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
+                X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
             if self.compute_labels:
-                labeler = Labeler(rows.metric)
-                self.labels_, self.inertia_ = labeler.labels_and_inertia(
-                    rows.on_host(X), self.cluster_centers_, rows.on_host(sample_weight)
-                )
+                labeler = Labeler(self._result.metric)
+                self.labels_, self.inertia_ = labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
         return self

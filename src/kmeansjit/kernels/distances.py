@@ -7,6 +7,7 @@ from kmeansjit.kernels.codes import TINY, Codes
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
 from kmeansjit.kernels.scorers import LARGEST_FLOOR, Panels, Strip
 from kmeansjit.kernels.simd import LANES, STRIP
+from kmeansjit.kernels.sparse import expanded_costs
 from kmeansjit.kernels.table import CHUNK, Centers, Sparse, Table, load_chunk, scale_of
 
 BLOCK = 64
@@ -24,14 +25,8 @@ def squared_sparse_scores(table: Sparse, codes: Codes, strip: Strip, panels: Pan
     """From float64 dot products and the squared norms in ``panels.params``; 0 where that loses digits."""
     for t in range(strip.size):
         i = strip.first + strip.picks[strip.at + t]
-        scale, square, dots = scale_of(table, i), 0.0, simd.full(LANES, 0.0)
-        for s in range(table.starts[i], table.starts[i + 1]):
-            x = simd.read(table.values, s) * scale
-            dots = simd.fma(simd.load(panels.words, (p * table.d + table.indices[s]) * LANES, LANES), x, dots)
-            square += x * x
-        squares = simd.load(panels.params, p * LANES, LANES) + square
-        costs = simd.fma(dots, -2, squares)
-        simd.store(out, t * LANES, simd.where(costs < squares * (2.0**-10 if scale else 2.0), 0, costs))
+        costs, squares = expanded_costs(table, i, panels.words, panels.params, p)
+        simd.store(out, t * LANES, simd.where(costs < squares * (2.0**-10 if scale_of(table, i) else 2.0), 0, costs))
     return simd.load(out, simd.spaced(0, LANES, STRIP), LANES)
 
 
@@ -80,15 +75,15 @@ def measure_blocks(
 
 
 @kernel
-def sum_by_group(part: int, worker: int, distances: Array, groups: Array, sums: Array) -> None:
-    """Add each row of ``distances`` (n, width) to ``sums[groups[g, i]]``, for each grouping ``g``.
+def sum_by_group(part: int, worker: int, distances: Array, groups: Array, weights: Array, sums: Array) -> None:
+    """Add each row of ``distances`` (n, width), weighted, to ``sums[groups[g, i]]``, for each grouping ``g``.
 
     A part is one grouping and one chunk of columns. Groupings use different rows of ``sums``.
     """
     (n, width), g, start = distances.shape, part % len(groups), part // len(groups) * CHUNK
     for i in range(n):
         own, at = load_chunk(distances, i * width + start, width - start), groups[g, i] * sums.shape[1] + start
-        simd.store(sums, at, simd.load(sums, at, CHUNK) + simd.convert(own, np.float64))
+        simd.store(sums, at, simd.load(sums, at, CHUNK) + simd.convert(own, np.float64) * weights[i])
 
 
 @kernel

@@ -65,6 +65,36 @@ class Scratch(NamedTuple):
     labels: Array
 
 
+class Shortlists(NamedTuple):
+    """``tiles`` holds the centers, or nothing if they are so few that rows may meet them all.
+
+    The rest is scratch by worker: ``costs`` (workers, tiles * LANES), and ``lists`` (workers, 3, k + STRIP), which
+    holds valid indices. Each worker's first list is zero between clusters.
+    """
+
+    tiles: Array
+    costs: Array
+    lists: Array
+
+
+@helper
+def _shortlist(cost: Op, centers: Centers, own: Array, tiles: Array, costs: Array, out: Array) -> int:
+    """List the centers nearest to ``own[0]``, but for itself: a few times ``LANES`` of them. Returns their number."""
+    k, count, least = len(centers.values), 0, simd.full(LANES, np.inf)
+    for t in range(len(tiles)):
+        one = simd.convert(simd.first_layer(cost(tiles, t, centers, own, 0)), np.float64)
+        simd.store(costs, t * LANES, one)
+        least = simd.minimum(one, least)
+    limit = simd.greatest_lane(least)
+    for first in range(0, k, LANES):
+        near = ~simd.bits(simd.load(costs, first, LANES) > limit) & ((1 << min(LANES, k - first)) - 1)
+        while near:
+            out[count] = other = first + simd.lowest_bit(near)
+            count += other != own[0]
+            near &= near - 1
+    return count
+
+
 @kernel
 def survey_clusters(
     cost: Op,
@@ -76,19 +106,20 @@ def survey_clusters(
     centers: Centers,
     clusters: Clusters,
     cycle: Array,
-    lists: Array,
+    shortlists: Shortlists,
 ) -> None:
     """Fill in cluster ``j``, whose rows are ``order[starts[j] : starts[j + 1]]``, dealt out to its tiles in turn.
 
-    The first tile's rows find the neighbors, and the others meet only those. ``cycle`` counts to k twice and on;
-    ``lists`` is (workers, 2, k + STRIP) of scratch that holds valid indices.
+    The first tile's rows find the neighbors, and the others meet only those. ``cycle`` counts to k twice and on.
     """
     d, k, frame, n_tiles = table.d, len(centers.values), clusters.frame, clusters.firsts[j + 1] - clusters.firsts[j]
-    votes, near, n_near, error, utility = lists[worker, 0], lists[worker, 1], 0, 0.0, 0.0
+    lists, n_near, error, utility = shortlists.lists[worker], 0, 0.0, 0.0
+    votes, near, candidates, n_candidates = lists[0], lists[1], cycle[j + 1 :], k - 1
+    if len(shortlists.tiles):
+        candidates = lists[2]
+        n_candidates = _shortlist(cost, centers, cycle[j:], shortlists.tiles, shortlists.costs[worker], candidates)
     for f in range(d + 1):
         clusters.sums[j, f] = 0
-    for other in range(k):
-        votes[other] = 0
     for turn in range(n_tiles):
         t, size = clusters.firsts[j] + turn, (starts[j + 1] - starts[j] - turn + n_tiles - 1) // n_tiles
         for lane in range(LANES):
@@ -100,7 +131,7 @@ def survey_clusters(
                 clusters.tiles[t, f, lane] = value
                 clusters.sums[j, f] += weight * value
         for others in range(2):
-            picks, count = (near, n_near) if others and turn else (cycle[j + others :], k - 1 if others else 1)
+            picks, count = (cycle[j:], 1) if not others else (near, n_near) if turn else (candidates, n_candidates)
             nearest, least = nearest_in_tile(cost, clusters.tiles, t, centers, picks, count)
             masses = simd.minimum(clusters.cap, simd.convert(least, np.float64)) * simd.load(
                 clusters.weights, t * LANES, LANES
@@ -119,6 +150,8 @@ def survey_clusters(
         for at in range(n_near):
             favorite = near[at] if votes[near[at]] > votes[favorite] else favorite
         clusters.neighbors[j, place], votes[favorite] = favorite if favorite != j else -1, 0
+    for at in range(n_near):
+        votes[near[at]] = 0
 
 
 @helper

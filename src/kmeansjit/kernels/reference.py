@@ -12,7 +12,7 @@ import numpy as np
 from kmeansjit.kernels import simd
 from kmeansjit.kernels.jit import Array, Lanes, Op, helper, kernel
 from kmeansjit.kernels.simd import LANES
-from kmeansjit.kernels.table import CHUNK, Centers, Dense, Sparse, Table, load_chunk, row_chunk, scale_of
+from kmeansjit.kernels.table import CHUNK, Centers, Dense, Table, load_chunk, row_chunk, scale_of
 
 
 class Cost(NamedTuple):
@@ -63,29 +63,6 @@ def _squared_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) 
 
 
 SQUARED = Cost(_squared_row, _squared_tile)
-
-
-@helper
-def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
-    """Stored features directly; the rest from the center's norm, unless that subtraction eats the digits."""
-    scale, stored, covered = scale_of(table, i), 0.0, 0.0
-    if scale == 0:
-        return 2.0  # a row with no direction is at right angles to every center
-    start, stop = table.starts[i], table.starts[i + 1]
-    for s in range(start, stop):
-        center = centers.values[j, table.indices[s]]
-        gap = simd.read(table.values, s) * scale - center
-        stored += gap * gap
-        covered += center * center
-    rest = centers.norms[j] - covered
-    if stored + rest < centers.norms[j] * 2.0**-10:
-        rest, s = 0.0, start + 0
-        for f in range(table.d):
-            if s < stop and table.indices[s] == f:
-                s += 1
-            else:
-                rest += centers.values[j, f] * centers.values[j, f]
-    return stored + rest
 
 
 @helper

@@ -37,7 +37,7 @@ type Table = Dense | Sparse
 
 
 class Centers(NamedTuple):
-    """``values`` is (k, d). ``norms`` holds their squares for sparse rows; ``params`` a metric's own, by feature."""
+    """``values`` is (k, d). ``norms`` are for sparse rows, and ``params`` are a metric's own, by feature."""
 
     values: Array
     norms: Array

@@ -12,7 +12,7 @@ from kmeansjit_cuda.assigner import Assigner, ceil_div, measure
 from kmeansjit_cuda.assignment import Assignment
 from kmeansjit_cuda.coverage import DeviceCoverage
 from kmeansjit_cuda.holding import Holding, plain
-from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, strike_rows
+from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, strike_rows, turn_costs_to_rates
 from kmeansjit_cuda.kernels.sums import COUNT, SHIFT, WEIGHT
 from kmeansjit_cuda.kernels.table import bound_features
 from kmeansjit_cuda.runtime.buffers import NOTHING, Buffer, empty, exported, upload
@@ -143,13 +143,16 @@ class DeviceRows(Rows):
         return np.min(lows, axis=0), np.max(highs, axis=0)
 
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
-        """Half of the draws go by weight and half by cost, as in memory. Draws are stratified."""
+        """Draws are stratified, and a row may be drawn more than once."""
         holding, chances = self._holding, self._by_weight
         count = min(count, max(holding.source.block_rows or count, _LEAST_SAMPLE))
         if count >= self.n_rows:
             return self._like(holding.source.take(upload(np.arange(self.n_rows)), holding.real), holding.weights)
-        if centers is not None and (inertia := self.assign(centers).inertia) > 0:
-            chances = chances._replace(costs=self._costs(centers), by_cost=self.total_weight / inertia)
+        if centers is not None:
+            by_cost, by_cluster = porting.sampling_rates(self.assign(centers), self.total_weight, count)
+            rates = self._costs(centers)
+            turn_costs_to_rates.over(self.n_rows, self._assignment.labels, by_cost, upload(by_cluster), rates)
+            chances = chances._replace(costs=rates, plain=0.0, by_cost=1.0)
         picked, weights = drawing.drawn(chances, (np.arange(count) + rng.random(count)) / count)
         return self._like(holding.source.take(picked, holding.real), weights)
 

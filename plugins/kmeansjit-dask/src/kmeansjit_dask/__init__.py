@@ -22,9 +22,11 @@ def kmeansjit_backend(request: Request) -> Rows | None:
 
 
 @hookimpl
-def kmeansjit_map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...]) -> Any:
+def kmeansjit_map_rows(
+    X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...], method: str
+) -> Any:
     if not _is_dask(X):
         return None
     from kmeansjit_dask.rows import map_rows
 
-    return map_rows(X, function, dtype, width)
+    return map_rows(X, function, dtype, width, lazy=method != "costs")  # a score matches costs with weights

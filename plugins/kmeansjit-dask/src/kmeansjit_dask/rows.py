@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, TaskRef
 from dask.task_spec import Task as Node
 
@@ -31,7 +32,7 @@ class _Held:
         return _Held, (self._request, self._first_row)
 
     def __sizeof__(self) -> int:
-        return 2 * int(self._request.X.nbytes)
+        return 2 * int(sizeof(self._request.X))
 
     def run(self, task: Task[Any], b: int) -> Any:
         """Dask supplies the threads, so kernels use none of their own."""
@@ -42,7 +43,7 @@ class _Held:
 
 
 def _hold(request: Request, first_row: int, block: Any, weights: Any) -> _Held:
-    return _Held(request._replace(X=np.asarray(block), sample_weight=weights), first_row)
+    return _Held(request._replace(X=block, sample_weight=weights), first_row)
 
 
 def _merge_all(merge: Callable[[Any, Any], Any], first: Any, *others: Any) -> Any:
@@ -53,11 +54,11 @@ def _merge_all(merge: Callable[[Any, Any], Any], first: Any, *others: Any) -> An
 
 def _as_array(X: Any) -> Any:
     """Whole rows in each chunk."""
-    if hasattr(X, "columns"):
+    if hasattr(type(X), "columns"):
         if text := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
             raise ValueError(f"X has {X.dtypes[text[0]]} values in column {text[0]!r}; encode or drop it")
         X = X.astype(np.float32 if all(dtype == np.float32 for dtype in X.dtypes) else np.float64).to_dask_array()
-    if X.ndim != 2:
+    if (X := da.asanyarray(X)).ndim != 2:
         raise ValueError(f"X must be 2D, rows by features, but is {X.ndim}D")
     return X if len(X.chunks[1]) == 1 else X.rechunk({1: -1})
 
@@ -112,17 +113,19 @@ class DaskRows(BlockedRows):
         return da.Array(HighLevelGraph.from_collections(name, graph, self._held), name, (self._sizes,), dtype=dtype)
 
 
-def _on_block(block: Any, first_row: Any, function: Callable[[Any, int], Any], empty: Any) -> Any:
+def _on_block(blocks: list[Any], first_row: Any, function: Callable[[Any, int], Any], empty: Any) -> Any:
+    (block,) = blocks
     with ThreadLimit(1):
-        return function(block, int(first_row[0])).astype(empty.dtype, copy=False) if len(block) else empty
+        return function(block, int(first_row[0])).astype(empty.dtype, copy=False) if block.shape[0] else empty
 
 
-def map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...]) -> Any:
-    """Where chunk sizes are unknown, messages count rows from the start of a chunk."""
+def map_rows(X: Any, function: Callable[[Any, int], Any], dtype: Any, width: tuple[int, ...], lazy: bool) -> Any:
+    """Where chunk sizes are unknown, a ``lazy`` result's messages count rows from the start of a chunk."""
     X, empty = _as_array(X), np.empty((0, *width), dtype)
+    X = X[:].compute_chunk_sizes() if np.isnan(X.shape[0]) and not lazy else X
     firsts = da.from_array(np.nan_to_num(np.cumsum([0, *X.chunks[0][:-1]])), chunks=1)
     return da.blockwise(
         _on_block, "ik"[: empty.ndim], X, "ij", firsts, "i", function=function, empty=empty, meta=empty,
-        new_axes=dict(zip("k", width, strict=False)), adjust_chunks={"i": X.chunks[0]}, concatenate=True,
+        new_axes=dict(zip("k", width, strict=False)), adjust_chunks={"i": X.chunks[0]}, concatenate=False,
         align_arrays=False,
     )  # fmt: skip

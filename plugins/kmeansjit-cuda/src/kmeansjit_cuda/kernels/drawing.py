@@ -29,6 +29,13 @@ def _favor(chances: Chances, i: int) -> float:
 
 
 @Kernel
+def turn_costs_to_rates(labels: Any, by_cost: float, by_cluster: Any, costs: Any) -> None:
+    i = cuda.grid(1)
+    if i < len(labels):
+        costs[i] = by_cost * costs[i] + by_cluster[labels[i]]
+
+
+@Kernel
 def sum_chances(chances: Chances, totals: Any) -> None:
     chunk = thread_number()
     if chunk < len(totals):

@@ -186,7 +186,7 @@ def _search(sample: Rows, starts: list[Floats], plan: Plan, rng: np.random.Gener
     centers = _refined(sample, run, plan, rng)
     if centers is not run.centers and not plan.finish:
         return lloyd(sample, centers, schedule)
-    if centers is not run.centers or len(starts) > 1:  # leaves the sample assigned to them
+    if plan.refiner is not None or len(starts) > 1:  # leaves the sample assigned to them
         return run._replace(centers=centers, step=sample.assign(centers))
     return run
 

@@ -93,8 +93,11 @@ class MemoryRows(Rows):
         self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, reading.table.n
         self.sparse = measure.sparse
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
-        self._block = AssignedBlock(table, measure, labeling)
-        self._block.input_rows, self._block.first_row = self.input_rows, reading.first_row
+        self._unassign()
+
+    def _unassign(self) -> None:
+        self._block = AssignedBlock(self.table, self._measure, self._labeling)
+        self._block.input_rows, self._block.first_row = self.input_rows, self._input.first_row
         self._step: Step | None = None
 
     def _like(self, table: Table) -> MemoryRows:
@@ -182,7 +185,10 @@ class MemoryRows(Rows):
         return take(engine.table, places), -costs[places] * self._measure.cost_scale
 
     def expect(self, n_passes: int) -> None:
-        self._block.chooser.horizon = min(n_passes, USUAL_PASSES)
+        if n_passes:
+            self._block.chooser.horizon = min(n_passes, USUAL_PASSES)
+        else:
+            self._unassign()
 
     def renumber(self, order: Indices) -> None:
         self._step = None

@@ -12,7 +12,7 @@ import numpy as np
 
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.contracts import Floats, Indices, Rows, Solution
-from kmeansjit.kernels.line import Line, cut_stretch
+from kmeansjit.kernels.line import Line, cut_stretch, measure_run, sum_stretch
 from kmeansjit.kernels.threads import workers_for
 
 
@@ -25,22 +25,28 @@ class _Partition(NamedTuple):
 
 
 def _partition(points: Floats, weights: Floats, cuts: Indices) -> _Partition:
-    starts, sizes = cuts[:-1], np.diff(cuts)
-    offsets = points - np.repeat(points[starts], sizes)
-    means = np.add.reduceat(weights * offsets, starts) / np.add.reduceat(weights, starts)
-    return _Partition(cuts, points[starts] + means, float((weights * (offsets - np.repeat(means, sizes)) ** 2).sum()))
+    means, costs = np.empty((2, len(cuts) - 1))
+    measure_run(len(means), workers_for(8 * len(points)), points, weights, cuts, means, costs)
+    return _Partition(cuts, means, float(costs.sum()))
+
+
+def _distinct_points(rows: Rows) -> tuple[Floats, Floats]:
+    """Sorted, with the total weight of each."""
+    points, weights = rows.take(np.arange(rows.n_rows))[:, 0], rows.weigh(np.arange(rows.n_rows))
+    if weights.min() == weights.max():
+        points = np.sort(points)
+    else:
+        points, weights = points[order := points.argsort()], weights[order]
+    firsts = np.flatnonzero(np.concatenate([[True], points[1:] != points[:-1]]))
+    return points[firsts], np.add.reduceat(weights, firsts)
 
 
 def _line(points: Floats, weights: Floats, inertia: float) -> Line:
     """No run of the optimum spans a gap that alone costs more than ``inertia``. Sums restart there, to keep digits."""
-    spanning = np.diff(points) ** 2 * np.minimum(weights[1:], weights[:-1]) / 2
-    firsts = np.concatenate([[0], np.flatnonzero(spanning > 2 * inertia) + 1, [len(points)]])
-    bounds = firsts + np.arange(len(firsts))
-    line = Line(bounds, *np.zeros((3, bounds[-1])), *np.empty((3, bounds[-1]), np.intp))
-    for s, (start, stop) in enumerate(pairwise(firsts)):
-        own, offsets = weights[start:stop], points[start:stop] - points[(start + stop) // 2]
-        line.weights[start + s + 1 : stop + s + 1] = np.cumsum(own, dtype=np.longdouble)
-        line.sums[start + s + 1 : stop + s + 1] = np.cumsum(own * offsets, dtype=np.longdouble)
+    gaps = np.flatnonzero(np.diff(points) ** 2 * np.minimum(weights[1:], weights[:-1]) > 4 * inertia)
+    bounds = np.concatenate([[0], gaps + 1, [len(points)]]) + np.arange(len(gaps) + 2)
+    line = Line(bounds, *np.empty((3, bounds[-1])), *np.empty((3, bounds[-1]), np.uint32))
+    sum_stretch(len(gaps) + 1, workers_for(10 * len(points)), points, weights, line)
     return line
 
 
@@ -68,11 +74,10 @@ def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> So
     """The global optimum of the Euclidean cost, for one feature."""
     if not has_line_optimum(rows):
         raise ValueError('refine="line" needs the euclidean metric and one feature, held in memory')
-    everyone, k = np.arange(rows.n_rows), len(solution.centers)
-    points, places = np.unique(rows.take(everyone)[:, 0], return_inverse=True)
+    rows.expect(0)
+    (points, weights), k = _distinct_points(rows), len(solution.centers)
     if len(points) <= k:
         return solution._replace(centers=np.resize(points, k)[:, None], inertia=0.0)
-    weights = np.bincount(places, rows.weigh(everyone)).astype(float, copy=False)
     line, price = _line(points, weights, solution.inertia), 2 * solution.inertia / k  # the cost falls about as 1 / k^2
     few = _partition(points, weights, line.bounds - np.arange(len(line.bounds)))
     many, found_few, found_many = _Partition(np.arange(len(points) + 1), points, 0.0), False, False

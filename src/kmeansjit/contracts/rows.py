@@ -140,7 +140,10 @@ class Rows(ABC):
         return values
 
     def expect(self, n_passes: int) -> None:
-        """A hint that at most so many assignments are coming, so that preparing for more would not pay."""
+        """A hint that at most so many assignments are coming, so that preparing for more would not pay.
+
+        With 0, the back end may forget the last assignment, and free the memory that it took.
+        """
         return
 
     def renumber(self, order: Indices) -> None:

@@ -34,15 +34,21 @@ def _spread(values: NDArray[Any], spots: Indices, size: int) -> NDArray[Any]:
     return out
 
 
-def _folded(table: Table, n_distinct: float) -> Layout:
-    n, n_parts = table.n, ceil_div(table.n, _FOLD_PART_ROWS)
-    part_rows, n_workers = ceil_div(n, n_parts), min(workers_for(20 * n), n_parts)
+def equal_rows(table: Table, n_distinct: float, n_parts: int = 1) -> Folds:
+    """Which rows are equal, within each part. ``n_distinct`` is an estimate."""
+    n, part_rows, n_workers = table.n, ceil_div(table.n, n_parts), min(workers_for(20 * table.n), n_parts)
     values, weights = np.empty((n, table.d), exact_dtype(table._replace(scales=()))), np.empty(len(table.weights))
     firsts, repeats, places = (np.empty(n, np.int32) for _ in range(3))
     folds = Folds(values, firsts, weights, repeats, places, np.empty(n_parts, np.intp), part_rows)
-    slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, part_rows / 2)).bit_length()), np.int32)
+    slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, part_rows, _FOLD_PART_ROWS / 2)).bit_length()), np.int32)
     fold_rows(n_parts, n_workers, table, folds, slots)
-    used = np.concatenate([part * part_rows + np.arange(count) for part, count in enumerate(folds.counts)])
+    return folds
+
+
+def _folded(table: Table, n_distinct: float) -> Layout:
+    n = table.n
+    _, firsts, weights, repeats, places, counts, part_rows = equal_rows(table, n_distinct, ceil_div(n, _FOLD_PART_ROWS))
+    used = np.concatenate([part * part_rows + np.arange(count) for part, count in enumerate(counts)])
     sources, repeats = firsts[used], repeats[used]
     layout = Layout(subset(table, sources)._replace(weights=frozen(weights[used] if len(weights) else repeats * 1.0)))
     layout.sources, layout.repeats = sources, repeats

@@ -10,15 +10,20 @@ from kmeansjit.engines import pricing
 from kmeansjit.engines.buffers import aligned, ceil_div, cut, per_worker
 from kmeansjit.engines.engine import Engine, padded_range
 from kmeansjit.engines.layout import Layout
+from kmeansjit.engines.lots import EqualRows
 from kmeansjit.engines.measure import Measure
 from kmeansjit.engines.ordering import scattered
 from kmeansjit.engines.tables import subset
+from kmeansjit.kernels import transport
+from kmeansjit.kernels.arcs import Arcs, Listing, list_arcs
 from kmeansjit.kernels.simd import LANES, STRIP
 from kmeansjit.kernels.table import CHUNK, Centers
-from kmeansjit.kernels.transport import BALANCED, PAUSED, STUCK, Arcs, Flow, balance, label_at_prices, list_arcs
+from kmeansjit.kernels.transport import Flow, Lots, Search, balance, label_at_prices
 
 MOST_SIZED_CLUSTERS = 2048
-"""Each pair of clusters takes 44 bytes or more."""
+"""The time to move one row grows with the square of the clusters."""
+_ARC_BYTES, _BYTES_FOR_ROW, _BYTES_FOR_CENTER_VALUE = 48, 32, 256
+"""What an arc that lists two rows takes, and the part of the promised working memory that arcs may have."""
 _THINNING, _THINNED_FROM, _FAR_OFF = 8, 30_000, 0.02
 """With many rows, and over this share of them misplaced, prices are first found on every eighth row."""
 
@@ -29,6 +34,18 @@ class SizeLimits(NamedTuple):
     most: int
 
 
+def _arcs(n_sources: int, n_slots: int, n_listed: int) -> Arcs:
+    shape = n_sources, n_slots
+    targets = np.tile(np.arange(n_slots, dtype=np.int32), (n_sources, 1))
+    lists = np.empty((*shape, n_listed)), np.empty((*shape, n_listed), np.int32), np.empty(shape, np.int32)
+    return Arcs(targets, *lists, np.empty(shape), np.full((n_sources, _padded(n_slots)), np.inf), np.empty(n_sources))
+
+
+def _padded(k: int) -> int:
+    """The clusters and the slack, in whole chunks."""
+    return ceil_div(k + 1, CHUNK) * CHUNK
+
+
 class SizedEngine(Engine):
     """Labels of least total cost within the limits. Prices carry over, so later assignments move few rows."""
 
@@ -36,31 +53,50 @@ class SizedEngine(Engine):
 
     def __init__(self, layout: Layout, measure: Measure, limits: SizeLimits) -> None:
         super().__init__(layout, measure, k := limits.n_clusters)
-        (*_, n, d), width = self.table, ceil_div(k + 1, CHUNK) * CHUNK
-        self.labels[:], listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
-        keys, rows = np.empty((k, k, listed)), np.empty((k, k, listed), np.int32)
-        self._arcs = Arcs(keys, rows, np.zeros((k, k), np.int32), np.empty((k, k)), np.full((k + 1, width), np.inf))
-        scratch = np.empty(width), np.zeros(width, np.int32), np.empty(k + 1, np.intp), np.empty(k + 1)
+        (*_, n, d), width, self._equal = self.table, _padded(k), EqualRows(self.table, k)
+        self.labels[:], n_listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
+        n_slots = min((_BYTES_FOR_ROW * n // k + _BYTES_FOR_CENTER_VALUE * d) // _ARC_BYTES, k)
+        self._arcs, self._everyone = _arcs(k, n_slots, n_listed), padded_range(k)
         self._flow = Flow(
-            np.zeros(width), np.zeros(k, np.intp), np.zeros(k + 1, np.intp), limits.least, limits.most, *scratch
+            np.zeros(width), np.zeros(k, np.intp), np.zeros(k + 1, np.intp), np.full(width, np.inf), *limits[1:]
         )
-        self._cut, self._everyone = cut(ceil_div(n, LANES), LANES * pricing.direct(d, k, measure.heft)), padded_range(k)
-        n_workers = self._cut.n_workers
-        self._scratch = aligned((n_workers, d, LANES), measure.dtype), per_worker(n_workers, (LANES + CHUNK,), np.intp)
+        self._search = Search(
+            state=np.zeros(4, np.intp),
+            distances=np.empty(width if n_slots == k else 2 * width),
+            parents=np.zeros(width, np.int32),
+            carried=np.empty(k, np.intp),
+            holders=np.empty(self._equal.n_lots, np.intp),
+            reached=np.empty(k + 1, np.intp),
+            reached_at=np.empty(k + 1),
+            keys=np.full(width, np.inf),
+        )
+        self._cut = cut(ceil_div(n, LANES), LANES * pricing.direct(d, k, measure.heft))
+        n_workers = min(self._cut.n_workers, n_slots)
+        self._listing = Listing(
+            _arcs(n_workers if n_slots < k else 0, k, n_listed),
+            aligned((n_workers, d, LANES), measure.dtype),
+            per_worker(n_workers, (LANES + CHUNK,), np.intp),
+            np.empty((n_workers, k)),
+            np.empty((n_workers, k), np.int32),
+        )
         self._n_paths = 1 + int(1e8 / (k * k / 4 + 8 * pricing.rowwise(d, k) * measure.heft))
 
-    def _list(self, centers: Centers, sources: Indices, targets: Indices, count: int) -> None:
+    def _list(self, centers: Centers, source: int = -1, slot: int = -1) -> None:
+        """-1 means all."""
+        sources = self._everyone if source < 0 else np.full(STRIP, source, np.int32)
+        targets = self._everyone if slot < 0 else np.full(STRIP, self._arcs.targets[source, slot])
+        parts = (self.k, len(self._listing.tiles)) if source < 0 else (1, 1)
         list_arcs.using(self.measure.cost.of_tile)(
-            count,
-            self._cut.n_workers,
+            *parts,
             self.table,
             centers,
             self.labels,
+            self._flow.prices,
             sources,
             targets,
-            count,
+            slot,
             self._arcs,
-            *self._scratch,
+            self._listing,
         )
 
     def _set_quotas(self) -> None:
@@ -69,8 +105,7 @@ class SizedEngine(Engine):
         prices, free = flow.prices[:k], sizes.clip(flow.least, flow.most)
         flow.quotas[:] = np.where(prices > 0, flow.most, np.where(prices < 0, flow.least, free))
         flow.excess[:k], flow.excess[k] = sizes - flow.quotas, flow.quotas.sum() - self.table.n
-        self._arcs.front[:k, k] = np.where(flow.quotas < flow.most, 0, np.inf)
-        self._arcs.front[k, :k] = np.where(flow.quotas > flow.least, 0, np.inf)
+        flow.giving[:k] = np.where(flow.quotas > flow.least, 0, np.inf)
 
     def _label(self, centers: Centers) -> int:
         """At the present prices. Returns how many rows are misplaced, or 0 if one has no finite cost."""
@@ -91,22 +126,27 @@ class SizedEngine(Engine):
         thinned.assign(centers)
         flow.prices[:] = thinned._flow.prices
 
+    def _balance(self, centers: Centers, lots: Lots) -> None:
+        state, network = self._search.state, (self._search, self._flow, self._arcs, self._listing.wide, lots)
+        self._list(centers)
+        state[transport.OUTCOME] = outcome = transport.PAUSED
+        while outcome != transport.BALANCED:
+            balance.using(self.measure.row_cost)(1, 1, self.table, centers, *network, self._n_paths, self.labels)
+            outcome, cluster, slot, _ = state.tolist()
+            if outcome == transport.STUCK:
+                raise ValueError("the size limits cannot be met at a finite cost under this metric")
+            if outcome in {transport.RUN_OUT, transport.TOO_FEW_TARGETS}:
+                self._list(centers, cluster, slot if outcome == transport.RUN_OUT else -1)
+
     def assign(self, centers: Centers) -> None:
-        flow, k, n, outcome = self._flow, self.k, self.table.n, np.zeros(2, np.intp)
-        if (misplaced := self._label(centers)) > _FAR_OFF * n and n >= max(_THINNED_FROM, 200 * k):
+        flow, k, n, misplaced = self._flow, self.k, self.table.n, self._label(centers)
+        if misplaced - self._equal.n_split > _FAR_OFF * n and n >= max(_THINNED_FROM, 200 * k):
             self._guess_prices(centers)
             misplaced = self._label(centers)
         if not misplaced:
             return
-        self._list(centers, self._everyone, self._everyone, k)
-        while outcome[0] != BALANCED:
-            balance.using(self.measure.row_cost)(
-                1, 1, self.table, centers, self._arcs, flow, self._n_paths, self.labels, outcome
-            )
-            if outcome[0] == STUCK:
-                raise ValueError("the size limits cannot be met at a finite cost under this metric")
-            if outcome[0] not in {BALANCED, PAUSED}:
-                self._list(centers, np.full(STRIP, outcome[0], np.int32), np.full(STRIP, outcome[1], np.int32), 1)
+        with self._equal.set_apart(self.labels, self.measure, centers, len(flow.prices)) as lots:
+            self._balance(centers, lots)
         prices = flow.prices[:k] - flow.prices[k]
         flow.prices[:k] = prices.clip(
             np.where(flow.quotas > flow.least, 0, -np.inf), np.where(flow.quotas < flow.most, 0, np.inf)

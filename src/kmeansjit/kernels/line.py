@@ -22,6 +22,37 @@ class Line(NamedTuple):
 
 
 @helper
+def _add(total: float, error: float, value: float) -> tuple[float, float]:
+    """A running sum, and what rounding has taken from it so far (Knuth's two-sum)."""
+    summed = total + value
+    taken = summed - total
+    return summed, error + ((total - (summed - taken)) + (value - taken))
+
+
+@kernel
+def sum_stretch(s: int, worker: int, points: Array, weights: Array, line: Line) -> None:
+    """Fill in the running weights and sums of stretch ``s``, with its middle point as the origin."""
+    first, end = line.bounds[s], line.bounds[s + 1]
+    origin, weight, weight_error, total, total_error = points[(first + end - 1) // 2 - s], 0.0, 0.0, 0.0, 0.0
+    line.weights[first] = line.sums[first] = 0
+    for place in range(first + 1, end):
+        weight, weight_error = _add(weight, weight_error, weights[place - s - 1])
+        total, total_error = _add(total, total_error, weights[place - s - 1] * (points[place - s - 1] - origin))
+        line.weights[place], line.sums[place] = weight + weight_error, total + total_error
+
+
+@kernel
+def measure_run(r: int, worker: int, points: Array, weights: Array, cuts: Array, means: Array, costs: Array) -> None:
+    """The mean and the cost of ``points[cuts[r] : cuts[r + 1]]``, from the points themselves."""
+    origin, weight, total, cost = points[cuts[r]], 0.0, 0.0, 0.0
+    for i in range(cuts[r], cuts[r + 1]):
+        weight, total = weight + weights[i], total + weights[i] * (points[i] - origin)
+    for i in range(cuts[r], cuts[r + 1]):
+        cost += weights[i] * (points[i] - origin - total / weight) ** 2
+    means[r], costs[r] = origin + total / weight, cost
+
+
+@helper
 def _through(line: Line, start: int, stop: int) -> float:
     total, weight = line.sums[stop] - line.sums[start], line.weights[stop] - line.weights[start]
     return line.best[start] - (total * total / weight if weight > 0 else 0.0)

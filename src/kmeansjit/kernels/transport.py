@@ -2,7 +2,7 @@
 
 Each cluster has a price, and every row sits where its cost plus the price is least. Moving one row along a
 cheapest chain of clusters, from one with too many to one with too few, keeps that true at new prices. Node ``k``
-stands for the slack between the limits. Only each pair's few cheapest rows are listed, so there is no n x k graph.
+stands for the slack between the limits.
 """
 
 from typing import NamedTuple
@@ -10,40 +10,56 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.kernels import simd
+from kmeansjit.kernels.arcs import Arcs, cheapest_row, move_row
 from kmeansjit.kernels.jit import Array, Op, helper, kernel
 from kmeansjit.kernels.simd import LANES
-from kmeansjit.kernels.table import CHUNK, Centers, Dense, load_chunk, scale_of, weight_of
+from kmeansjit.kernels.table import CHUNK, Centers, Dense, weight_of
 
-BALANCED, PAUSED, STUCK = -1, -2, -3
-
-
-class Arcs(NamedTuple):
-    """For moves from cluster ``a`` to ``b``: ``rows[a, b, : counts[a, b]]`` and what each would add to the cost
-    (``keys``), cheapest last. Unlisted rows add at least ``bounds[a, b]``. ``front[a, b]`` is the least of all
-    that; it is (k + 1, k + 1 in whole chunks)."""
-
-    keys: Array
-    rows: Array
-    counts: Array
-    bounds: Array
-    front: Array
+BALANCED, PAUSED, STUCK, RUN_OUT, TOO_FEW_TARGETS = range(5)
+OUTCOME, CLUSTER, SLOT, N_REACHED = range(4)
+"""Places in ``Search.state``."""
 
 
 class Flow(NamedTuple):
     """Cluster ``j`` is meant to have ``quotas[j]`` rows, from ``least`` to ``most``, and has ``excess[j]`` more.
 
-    The last four arrays are scratch.
+    ``prices`` has the k + 1 nodes, padded to whole chunks. ``giving`` is as long: 0 where a quota can fall, else inf.
     """
 
     prices: Array
     quotas: Array
     excess: Array
+    giving: Array
     least: int
     most: int
+
+
+class Lots(NamedTuple):
+    """Equal rows, which move in bulk. Cluster ``j`` has ``amounts[j, u]`` rows of lot ``u``, at ``costs[u, j]`` each.
+
+    ``costs`` is padded like the prices, with infinity.
+    """
+
+    amounts: Array
+    costs: Array
+
+
+class Search(NamedTuple):
+    """Dijkstra's search, which can be left and resumed.
+
+    ``distances`` is as long as the prices, and NaN once a node is reached. If clusters list only some targets, it is
+    twice as long, and the second half has the least distance through each one's other targets.
+    A node's parent is a node, from which it gets row ``carried[node]``, or ``-1 - u`` for lot ``u`` of ``holders[u]``.
+    """
+
+    state: Array
     distances: Array
     parents: Array
+    carried: Array
+    holders: Array
     reached: Array
     reached_at: Array
+    keys: Array
 
 
 @kernel
@@ -78,122 +94,119 @@ def label_at_prices(
 
 
 @helper
-def _offer(arcs: Arcs, a: int, b: int, i: int, key: float) -> None:
-    """List a row if it is below the bound. A full list drops its dearest, and lowers the bound to that."""
-    if not key < arcs.bounds[a, b]:
-        return
-    keys, rows, at = arcs.keys[a, b], arcs.rows[a, b], arcs.counts[a, b]
-    if at < len(keys):
-        arcs.counts[a, b] += 1
-        while at > 0 and keys[at - 1] < key:
-            keys[at], rows[at] = keys[at - 1], rows[at - 1]
-            at -= 1
-    else:
-        arcs.bounds[a, b], at = max(keys[0], key), 0
-        if key >= keys[0]:
-            return
-        while at + 1 < len(keys) and keys[at + 1] > key:
-            keys[at], rows[at] = keys[at + 1], rows[at + 1]
-            at += 1
-    keys[at], rows[at], arcs.front[a, b] = key, i, min(key, arcs.front[a, b])
+def _weighted_costs(cost: Op, table: Dense, i: int, centers: Centers, out: Array) -> None:
+    for j in range(len(centers.values)):
+        out[j] = cost(table, i, centers, j) * weight_of(table, i)
 
 
 @kernel
-def list_arcs(
-    cost: Op,
-    part: int,
-    worker: int,
-    table: Dense,
-    centers: Centers,
-    labels: Array,
-    sources: Array,
-    targets: Array,
-    n_targets: int,
-    arcs: Arcs,
-    tiles: Array,
-    members: Array,
-) -> None:
-    """List afresh the moves from ``sources[part]`` to each target. ``tiles`` and ``members`` are scratch by worker."""
-    a, mine, start, count = np.intp(sources[part]), members[worker], 0, 0
-    for p in range(n_targets):
-        arcs.counts[a, targets[p]], arcs.bounds[a, targets[p]], arcs.front[a, targets[p]] = 0, np.inf, np.inf
-    while start < table.n or count:
-        while start < table.n and count < LANES:
-            found = simd.bits(load_chunk(labels, start, table.n - start) == a) & (
-                (1 << min(CHUNK, table.n - start)) - 1
-            )
-            while found:
-                mine[count], count = start + simd.lowest_bit(found), count + 1
-                found &= found - 1
-            start += CHUNK
-        size, weights = min(count, LANES), simd.full(LANES, 0.0)
-        count -= size
-        for lane in range(LANES if size else 0):
-            i = mine[count + min(lane, size - 1)]
-            weights = simd.where(simd.lane_numbers(LANES) == lane, weight_of(table, i), weights)
-            for f in range(table.d):
-                tiles[worker, f, lane] = simd.read(table.values, i * table.d + f) * scale_of(table, i)
-        own, p = simd.full(LANES, 0.0), -1
-        while size and p < n_targets:
-            costs = cost(tiles, worker, centers, sources if p < 0 else targets, part if p < 0 else p)
-            for _ in range(1 if p < 0 else min(simd.depth_of(costs), n_targets - p)):
-                one, costs = simd.convert(simd.first_layer(costs), np.float64) * weights, simd.rotated(costs)
-                if p < 0:
-                    own = one
-                elif targets[p] != a:
-                    cheap = simd.bits(one - own < arcs.bounds[a, targets[p]]) & ((1 << size) - 1)
-                    while cheap:
-                        lane = simd.lowest_bit(cheap)
-                        _offer(arcs, a, targets[p], mine[count + lane], simd.lane_of(one - own, lane))
-                        cheap &= cheap - 1
-                p += 1
+def cost_lots(cost: Op, u: int, worker: int, table: Dense, firsts: Array, centers: Centers, lots: Lots) -> None:
+    """Fill in the costs of lot ``u``, to which row ``firsts[u]`` belongs."""
+    _weighted_costs(cost, table, firsts[u], centers, lots.costs[u])
 
 
 @helper
-def _shortest_path(arcs: Arcs, flow: Flow, source: int) -> int:
-    """Dijkstra's search to the nearest node that lacks rows, or -1. Prices rise so that the path is free."""
-    width, node, distance, n_reached = arcs.front.shape[1], source, 0.0, 0
-    for j in range(0, width, CHUNK):
-        simd.store(flow.distances, j, simd.full(CHUNK, np.inf))
-    while flow.excess[node] >= 0:
-        flow.reached[n_reached], flow.reached_at[n_reached], flow.distances[node] = node, distance, np.nan
-        n_reached += 1
-        least, nearest = simd.full(CHUNK, np.inf), simd.full(CHUNK, np.int32(0))
-        for j in range(0, width, CHUNK):
-            reduced = simd.load(arcs.front, node * width + j, CHUNK) + simd.load(flow.prices, j, CHUNK)
-            through, known = (
-                simd.maximum(reduced - flow.prices[node], 0) + distance,
-                simd.load(flow.distances, j, CHUNK),
-            )
-            simd.store(flow.parents, j, simd.where(through < known, node, simd.load(flow.parents, j, CHUNK)))
-            known = simd.minimum(through, known)
-            simd.store(flow.distances, j, known)
-            nearest, least = (
-                simd.where(known < least, simd.lane_numbers(CHUNK) + j, nearest),
-                simd.minimum(known, least),
-            )
-        distance = simd.least_lane(least)
-        if distance == np.inf:
+def _relax_all(search: Search, prices: Array, keys: Array, row: int, paid: float, distance: float, parent: int) -> None:
+    """Follow arcs to every node, from one at this ``distance`` whose rows now pay ``paid``."""
+    for j in range(0, len(prices), CHUNK):
+        reduced = simd.load(keys, row * len(prices) + j, CHUNK) + simd.load(prices, j, CHUNK) - paid
+        through, known = simd.maximum(reduced, 0) + distance, simd.load(search.distances, j, CHUNK)
+        simd.store(search.parents, j, simd.where(through < known, parent, simd.load(search.parents, j, CHUNK)))
+        simd.store(search.distances, j, simd.minimum(through, known))
+
+
+@helper
+def _relax_slots(search: Search, prices: Array, arcs: Arcs, row: int, a: int) -> None:
+    """Follow the arcs of cluster ``a``, which are in this ``row``."""
+    for s in range(arcs.targets.shape[1]):
+        b = arcs.targets[row, s]
+        through = max(arcs.front[row, s] + prices[b] - prices[a], 0) + search.reached_at[a]
+        if through < search.distances[b]:
+            search.distances[b], search.parents[b], search.carried[b] = through, a, cheapest_row(arcs, row, s)
+
+
+@helper
+def _leave(search: Search, flow: Flow, arcs: Arcs, lots: Lots, a: int) -> None:
+    """Follow every arc from node ``a``. A lot costs the same to enter from each of its holders, so one is enough."""
+    k, prices, distance = len(flow.quotas), flow.prices, search.reached_at[a]
+    if a == k:
+        _relax_all(search, prices, flow.giving, 0, prices[k], distance, k)
+        return
+    through = max(prices[k] - prices[a], 0) + distance
+    if flow.quotas[a] < flow.most and through < search.distances[k]:
+        search.distances[k], search.parents[k] = through, a
+    for u in range(len(lots.costs)):
+        if lots.amounts[a, u] and search.holders[u] < 0:
+            search.holders[u] = a
+            _relax_all(search, prices, lots.costs, u, lots.costs[u, a] + prices[a], distance, -1 - u)
+    if arcs.targets.shape[1] == k:
+        _relax_all(search, prices, arcs.front, a, prices[a], distance, a)
+    else:
+        _relax_slots(search, prices, arcs, a, a)
+        search.distances[len(prices) + a] = max(arcs.rest[a] - prices[a], 0) + distance
+
+
+@helper
+def _nearest(distances: Array) -> tuple[int, float]:
+    least, nearest = simd.full(CHUNK, np.inf), simd.full(CHUNK, np.int32(0))
+    for j in range(0, len(distances), CHUNK):
+        known = simd.load(distances, j, CHUNK)
+        nearest, least = simd.where(known < least, simd.lane_numbers(CHUNK) + j, nearest), simd.minimum(known, least)
+    distance = simd.least_lane(least)
+    return np.intp(simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))), distance
+
+
+@helper
+def _shortest_path(search: Search, flow: Flow, arcs: Arcs, wide: Arcs, lots: Lots, source: int) -> int:
+    """The nearest node that lacks rows, with prices raised so that the path is free. Or -1, with a reason in state."""
+    state, prices, n_reached = search.state, flow.prices, 0
+    if state[OUTCOME] == TOO_FEW_TARGETS:
+        state[OUTCOME], n_reached = PAUSED, state[N_REACHED]
+        _relax_slots(search, prices, wide, 0, state[CLUSTER])
+    else:
+        for j in range(0, len(search.distances), CHUNK):
+            simd.store(search.distances, j, simd.full(CHUNK, np.inf))
+        for u in range(len(search.holders)):
+            search.holders[u] = -1
+        search.distances[source] = 0
+    while True:
+        node, distance = _nearest(search.distances)
+        search.distances[node] = np.nan
+        if distance == np.inf or node >= len(prices):
+            state[OUTCOME] = STUCK if distance == np.inf else TOO_FEW_TARGETS
+            state[CLUSTER], state[N_REACHED] = node - len(prices), n_reached
             return -1
-        node = simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))
+        if flow.excess[node] < 0:
+            break
+        search.reached[n_reached], search.reached_at[node] = node, distance
+        n_reached += 1
+        _leave(search, flow, arcs, lots, node)
     for r in range(n_reached):
-        flow.prices[flow.reached[r]] += distance - flow.reached_at[r]
+        prices[search.reached[r]] += distance - search.reached_at[search.reached[r]]
     return node
 
 
 @helper
-def _move_row(cost: Op, table: Dense, centers: Centers, arcs: Arcs, a: int, b: int, labels: Array) -> None:
-    i = arcs.rows[a, b, arcs.counts[a, b] - 1]
-    labels[i], own = b, cost(table, i, centers, b) * weight_of(table, i)
-    for other in range(len(centers.values)):
-        count = np.intp(arcs.counts[a, other])
-        if count and arcs.rows[a, other, count - 1] == i:
-            while count and labels[arcs.rows[a, other, count - 1]] != a:
-                count -= 1
-            arcs.counts[a, other] = count
-            arcs.front[a, other] = arcs.keys[a, other, count - 1] if count else arcs.bounds[a, other]
-        if other != b:
-            _offer(arcs, b, other, i, cost(table, i, centers, other) * weight_of(table, i) - own)
+def _capacity(search: Search, flow: Flow, arcs: Arcs, lots: Lots, source: int, b: int) -> int:
+    """How many rows the path from ``source`` to ``b`` can carry. If a list has run out, 0, and state says which."""
+    k, amount = len(flow.quotas), min(flow.excess[source], -flow.excess[b])
+    while b != source:
+        a = np.intp(search.parents[b])
+        if a < 0:
+            amount, a = min(amount, lots.amounts[search.holders[-1 - a], -1 - a]), search.holders[-1 - a]
+        elif max(a, b) == k:
+            amount = min(amount, flow.most - flow.quotas[a] if b == k else flow.quotas[b] - flow.least)
+        else:
+            if arcs.targets.shape[1] == k:
+                search.carried[b] = cheapest_row(arcs, a, b)
+            if search.carried[b] < 0:
+                for s in range(arcs.targets.shape[1]):  # there is none if the cluster was listed afresh meanwhile
+                    if arcs.targets[a, s] == b:
+                        search.state[OUTCOME], search.state[CLUSTER], search.state[SLOT] = RUN_OUT, a, s
+                return 0
+            amount = 1
+        b = a
+    return amount
 
 
 @kernel
@@ -203,38 +216,44 @@ def balance(
     worker: int,
     table: Dense,
     centers: Centers,
-    arcs: Arcs,
+    search: Search,
     flow: Flow,
+    arcs: Arcs,
+    wide: Arcs,
+    lots: Lots,
     n_paths: int,
     labels: Array,
-    outcome: Array,
 ) -> None:
-    """``outcome`` becomes ``BALANCED``, ``PAUSED`` after ``n_paths``, ``STUCK``, or a pair whose list has run out."""
-    k = len(centers.values)
+    """Move rows until the outcome is ``BALANCED``, ``PAUSED`` after ``n_paths``, or ``STUCK``. The lots' labels are -1.
+
+    After ``RUN_OUT``, list that slot and call again. After ``TOO_FEW_TARGETS``, list that cluster, as worker 0.
+    """
+    k, state = len(flow.quotas), search.state
+    state[OUTCOME] = TOO_FEW_TARGETS if state[OUTCOME] == TOO_FEW_TARGETS else PAUSED
     for source in range(k + 1):
         while flow.excess[source] > 0:
-            sink = _shortest_path(arcs, flow, source) if n_paths else source
-            if sink < 0 or not n_paths:
-                outcome[0] = STUCK if n_paths else PAUSED
+            b = _shortest_path(search, flow, arcs, wide, lots, source) if n_paths else -1
+            if b < 0:
                 return
-            n_paths, b = n_paths - 1, sink
-            while b != source:
-                a = flow.parents[b]
-                if a < k and b < k and arcs.counts[a, b] == 0:
-                    outcome[0], outcome[1] = a, b
-                    return
-                b = a
-            b = sink
-            while b != source:  # from the end, so that no cluster gains a row before it has given its own
-                a = flow.parents[b]
-                if a < k and b < k:
-                    _move_row(cost, table, centers, arcs, a, b, labels)
+            amount, n_paths = _capacity(search, flow, arcs, lots, source, b), n_paths - 1
+            if state[OUTCOME] == RUN_OUT:
+                return
+            flow.excess[source] -= amount
+            flow.excess[b] += amount
+            while amount and b != source:
+                a = np.intp(search.parents[b])
+                if a < 0:
+                    u, a = -1 - a, search.holders[-1 - a]
+                    lots.amounts[a, u] -= amount
+                    lots.amounts[b, u] += amount
+                elif max(a, b) == k:
+                    flow.quotas[min(a, b)] += amount if b == k else -amount
+                    flow.giving[min(a, b)] = 0 if flow.quotas[min(a, b)] > flow.least else np.inf
                 else:
-                    j = min(a, b)
-                    flow.quotas[j] += 1 if b == k else -1
-                    arcs.front[j, k] = 0 if flow.quotas[j] < flow.most else np.inf
-                    arcs.front[k, j] = 0 if flow.quotas[j] > flow.least else np.inf
+                    _weighted_costs(cost, table, search.carried[b], centers, search.keys)
+                    own = search.keys[b]
+                    for j in range(k):
+                        search.keys[j] -= own
+                    move_row(arcs, search.carried[b], b, search.keys, flow.prices, labels)
                 b = a
-            flow.excess[source] -= 1
-            flow.excess[sink] += 1
-    outcome[0] = BALANCED
+    state[OUTCOME] = BALANCED

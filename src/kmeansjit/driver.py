@@ -263,11 +263,17 @@ def settle(rows: Rows, centers: Floats, keep_order: bool) -> Outcome:
     return Outcome(shown, centers, step, places)
 
 
+def _sort_key(center: NDArray[Any]) -> bytes:
+    """Bytes that sort as the center's list of numbers would, and are far quicker to make for wide centers."""
+    bits = np.add(center, 0.0, dtype=np.float64).view(np.int64)
+    return (bits ^ (bits >> 63 | np.int64(-(2**63)))).astype(">i8").tobytes()
+
+
 def _by_falling_weight(centers: NDArray[Any], weights: Floats) -> np.ndarray | None:
     """The order, with ties by center; None if they are in it already."""
     order = sorted(range(len(centers)), key=(falling := (-weights).tolist()).__getitem__)
     if len(counts := Counter(falling)) < len(weights):
-        order.sort(key=lambda j: (falling[j], centers[j].tolist() if counts[falling[j]] > 1 else []))
+        order.sort(key=lambda j: (falling[j], _sort_key(centers[j]) if counts[falling[j]] > 1 else b""))
     return None if order == sorted(order) else np.array(order)
 
 

@@ -29,6 +29,8 @@ COST, DOUBT, STALE = 2, 3, 4
 
 _WEAR = 2.0**16
 """How much larger than a sum the terms that passed through it may be before it is rebuilt."""
+_SPARSE_WEAR = 16
+"""Without an anchor, rebuilding sheds only the rows that left, so they must outweigh the others this much."""
 
 
 class Sums(NamedTuple):
@@ -153,7 +155,8 @@ def report_clusters(
             gap = simd.fma(offset, inverse, anchor - center)
             spread, miss = simd.fma(offset * inverse, offset, spread), simd.fma(gap, gap, miss)
         scatter = max(_total(sums, j, SQUARES) - simd.sum_lanes(spread), 0.0)
-        worn = not (gross <= _WEAR * scatter and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
+        least = 0.0 if len(sums.anchors) else _SPARSE_WEAR * _total(sums, j, SQUARES)
+        worn = not (gross <= max(_WEAR * scatter, least) and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
         report[COUNT, j], report[WEIGHT, j] = count, weight if count else 0.0
         report[COST, j], report[DOUBT, j] = (scatter + weight * simd.sum_lanes(miss), gross) if count else (0.0, 0.0)
         report[STALE, j] = count > 0 and worn and _total(sums, j, DEPARTURES) > 0

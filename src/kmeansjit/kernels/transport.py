@@ -153,7 +153,7 @@ def _nearest(distances: Array) -> tuple[int, float]:
         known = simd.load(distances, j, CHUNK)
         nearest, least = simd.where(known < least, simd.lane_numbers(CHUNK) + j, nearest), simd.minimum(known, least)
     distance = simd.least_lane(least)
-    return np.intp(simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))), distance
+    return int(simd.lane_of(nearest, simd.lowest_bit(simd.bits(least == distance)))), distance
 
 
 @helper
@@ -191,7 +191,7 @@ def _capacity(search: Search, flow: Flow, arcs: Arcs, lots: Lots, source: int, b
     """How many rows the path from ``source`` to ``b`` can carry. If a list has run out, 0, and state says which."""
     k, amount = len(flow.quotas), min(flow.excess[source], -flow.excess[b])
     while b != source:
-        a = np.intp(search.parents[b])
+        a = search.parents[b]
         if a < 0:
             amount, a = min(amount, lots.amounts[search.holders[-1 - a], -1 - a]), search.holders[-1 - a]
         elif max(a, b) == k:
@@ -241,7 +241,7 @@ def balance(
             flow.excess[source] -= amount
             flow.excess[b] += amount
             while amount and b != source:
-                a = np.intp(search.parents[b])
+                a = search.parents[b]
                 if a < 0:
                     u, a = -1 - a, search.holders[-1 - a]
                     lots.amounts[a, u] -= amount

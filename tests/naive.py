@@ -1,6 +1,7 @@
 """The oracle: k-means in plain NumPy, as slow and as obvious as it can be."""
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 
 def squared(X, centers):
@@ -46,6 +47,11 @@ def direction(X, weights):
     return unit(mean(unit(X), weights)[None])[0]
 
 
+def mode(X, weights):
+    """For integer values. Ties go to the smaller."""
+    return np.array([np.bincount(np.asarray(values, int), weights).argmax() for values in X.T], float)
+
+
 def lloyd(X, centers, n_iter, weights=None, costs=squared, center=mean):
     """The centers after so many iterations, or None if a cluster runs empty."""
     weights = np.ones(len(X)) if weights is None else np.asarray(weights)
@@ -56,3 +62,20 @@ def lloyd(X, centers, n_iter, weights=None, costs=squared, center=mean):
             return None
         centers = np.array([center(X[rows], weights[rows]) for rows in members])
     return centers
+
+
+def cheapest_within(costs, least, most):
+    """The least total under size limits. Each cluster has ``most`` seats, and fillers take the spare ones."""
+    n, k = costs.shape
+    fillers = np.tile(np.where(np.arange(most) < least, np.inf, 0), (k * most - n, k))
+    seats = np.vstack([np.repeat(costs, most, axis=1), fillers])
+    return seats[linear_sum_assignment(seats)].sum()
+
+
+def descend(tree, costs):
+    """The node at which each row ends, given its ``costs`` to every node."""
+    nodes = np.zeros(len(costs), int)
+    for node, (left, right) in enumerate(tree.children):
+        if left >= 0:
+            nodes = np.where(nodes == node, np.where(costs[:, right] < costs[:, left], right, left), nodes)
+    return nodes

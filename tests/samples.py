@@ -8,6 +8,10 @@ from hypothesis import strategies as st
 ENGINES = ["direct", "dense", "boxed", "bounded", "narrow", "grouped", "screened"]
 
 
+def engine_name(kind):
+    return kind.__name__.removesuffix("Engine").lower()
+
+
 def column(*values, dtype=np.float64):
     return np.array(values, dtype)[:, None]
 

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 import sklearn.metrics
+from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
 
@@ -72,6 +73,33 @@ def test_silhouettes_are_scikit_learns(metric, container):
     assert silhouette_score(container(X), labels, metric=metric) == pytest.approx(expected.mean())
 
 
+def test_rows_in_no_cluster_have_no_part_in_a_silhouette():
+    data = np.where(np.arange(len(X))[:, None] % 40, X, np.nan)
+    labels = kmeans(data, 5, trim=0.1, nan_policy="omit", random_state=0).labels
+    expected, found = (
+        sklearn.metrics.silhouette_samples(X[labels >= 0], labels[labels >= 0]),
+        silhouette_samples(data, labels),
+    )
+    assert_allclose(found[labels >= 0], expected, atol=1e-9)
+    assert np.isnan(found[labels < 0]).all()
+    assert silhouette_score(data, labels) == pytest.approx(expected.mean())
+
+
+def test_a_sparse_silhouette_takes_no_memory_for_empty_columns():
+    rows, labels = scipy.sparse.csr_array(X), np.arange(len(X)) % 3
+    wide = scipy.sparse.csr_array((rows.data, rows.indices << 20, rows.indptr), (len(X), 1 << 22))
+    assert silhouette_score(wide, labels) == pytest.approx(silhouette_score(X, labels))
+    assert peak_bytes(lambda: silhouette_score(wide, labels)) < 8 * wide.shape[1]
+
+
+def test_the_scores_of_a_sweep_count_a_weight_as_copies():
+    weights = np.arange(len(X)) % 7 // 2
+    choice = choose_k(X, [4], sample_weight=weights, random_state=0)
+    for name in "silhouette", "calinski_harabasz", "davies_bouldin":
+        expected = getattr(sklearn.metrics, f"{name}_score")(X.repeat(weights, 0), choice.model.labels.repeat(weights))
+        assert getattr(choice, name)[0] == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_silhouette_needs_two_clusters():
     with pytest.raises(ValueError, match="distinct labels"):
         silhouette_score(X, np.zeros(len(X)))
@@ -108,6 +136,26 @@ def test_pictures_show_every_row_and_keep_text_as_text(d, tmp_path):
     plot.animation(model, frame).save(tmp_path / "moving.gif", writer="pillow", dpi=20)
     ax.figure.savefig(tmp_path / "clusters.png")
     mpl.pyplot.close("all")
+
+
+def dots(model, rows):
+    drawn = plot.clusters(model, rows).collections[0]
+    mpl.pyplot.close("all")
+    return sorted(np.c_[drawn.get_offsets(), drawn.get_facecolors()].tolist())
+
+
+def test_a_picture_is_the_same_in_any_order_of_rows_and_columns():
+    frame = pd.DataFrame(X[:, :2], columns=["x", "y"])
+    model = KMeans(5, random_state=0).fit(frame)
+    assert dots(model, frame[::-1]) == dots(model, frame[["y", "x"]]) == dots(model, frame)
+    with pytest.raises(ValueError, match="has the columns"):
+        dots(model, frame.rename(columns={"y": "z"}))
+
+
+def test_a_picture_of_a_sized_fits_own_rows_has_its_labels():
+    result = kmeans(np.c_[np.arange(12.0) ** 3, np.zeros(12)], 2, size_max=6, random_state=0)
+    colors = [tuple(dot[2:]) for dot in dots(result, np.c_[np.arange(12) ** 3, np.zeros(12)])]
+    assert colors == colors[:1] * 6 + colors[-1:] * 6
 
 
 def test_progress_shows_only_on_request(capsys):

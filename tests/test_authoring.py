@@ -39,6 +39,23 @@ def city_blocks(x, c):
     return total
 
 
+@pytest.mark.parametrize(
+    ("term", "to_distance", "name"), [(gap, abs, "cityblock"), (lambda x, c: (x - c) ** 2, math.sqrt, "euclidean")]
+)
+def test_pythons_own_functions_serve_as_parts(term, to_distance, name):
+    result = kmeans(X, 6, metric=Metric(term=term, to_distance=to_distance, center="median"), init=X[:6], max_iter=1)
+    assert_allclose(result.transform(X), cdist(X, result.centers, name))
+
+
+def test_a_matrix_of_params_keeps_its_shape():
+    def projected(x, c, matrix):
+        return sum([matrix[1, f] * (x[f] - c[f]) for f in range(len(x))]) ** 2
+
+    matrix = np.arange(8.0).reshape(2, 4)
+    result = kmeans(X, 3, metric=Metric(distance=projected, params=matrix, center="mean"), init=X[:3], max_iter=1)
+    assert_allclose(result.transform(X), np.subtract.outer(X @ matrix[1], result.centers @ matrix[1]) ** 2)
+
+
 @pytest.mark.parametrize("engine", ["direct", "bounded"])
 def test_a_maximum_with_the_authors_own_center(engine):
     metric = Metric(term=gap, fold="max", to_distance=same, center=midrange)

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, column, problems
-from scipy.optimize import linear_sum_assignment
 
 from kmeansjit import KMeans, kmeans
 
@@ -43,6 +42,16 @@ def test_outliers_get_no_center(n, init):
         assert naive.squared(true, centers).min(axis=1).max() < 0.5
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("seed", range(4))
+def test_trimming_empties_no_cluster_when_a_few_rows_hold_the_weight(metric, seed):
+    X, weights = blobs(400, 3, 4, spread=2, seed=seed), np.random.default_rng(seed).pareto(0.3, 400)
+    result = kmeans(X, 15, metric=metric, sample_weight=weights, trim=0.2, random_state=seed)
+    assert result.sizes.min() > 0
+    assert weights[result.labels < 0].sum() <= 0.2 * weights.sum()
+    assert_array_equal(result.predict(X), result.labels)
+
+
 def test_equal_rows_are_trimmed_only_as_far_as_the_share():
     assert kmeans(column(*[0] * 7, 9, 9, 9), 1, trim=0.2).labels.tolist() == [0] * 8 + [-1] * 2
 
@@ -70,14 +79,6 @@ def test_omitting_hides_nothing_else(X, message):
         kmeans(X, 1, nan_policy="omit")
 
 
-def cheapest_within(costs, least, most):
-    """Each cluster has ``most`` seats, and fillers take those above ``least`` that rows leave."""
-    n, k = costs.shape
-    fillers = np.tile(np.where(np.arange(most) < least, np.inf, 0), (k * most - n, k))
-    seats = np.vstack([np.repeat(costs, most, axis=1), fillers])
-    return seats[linear_sum_assignment(seats)].sum()
-
-
 @given(
     problem=problems(np.float64, kinds=("noise", "blobs", "ties", "far from the origin"), most_rows=150),
     slack=st.tuples(st.integers(0, 4), st.integers(0, 4)),
@@ -93,7 +94,29 @@ def test_sized_labels_are_the_cheapest_within_the_limits(problem, slack, metric)
     assert least <= result.sizes.min() <= result.sizes.max() <= most
     assert_array_equal(result.sizes, np.bincount(result.labels, minlength=len(start)))
     assert result.inertia == pytest.approx(costs[np.arange(len(X)), result.labels].sum())
-    assert result.inertia == pytest.approx(cheapest_within(costs, least, most))
+    assert result.inertia == pytest.approx(naive.cheapest_within(costs, least, most))
+
+
+@pytest.mark.parametrize("k", [6, 90], ids=["every target listed", "the cheapest targets listed"])
+@pytest.mark.parametrize("repeating", [0, 0.3, 0.9])
+@pytest.mark.parametrize("slack", [0, 1])
+def test_sized_labels_on_skewed_rows_that_repeat(k, repeating, slack):
+    rng, n = np.random.default_rng(k), 360
+    X = np.where(rng.random((n, 1)) < repeating, rng.integers(2, size=(n, 1)), rng.normal(size=(n, 2)) ** 3)
+    weights, least, most = rng.integers(1, 2 + slack, size=n), n // k - slack, n // k + slack
+    for init in X[:k], "k-means++":
+        options = {"sample_weight": weights, "size_min": least, "size_max": most, "max_iter": 3, "random_state": 0}
+        result = kmeans(X, k, init=init, **options)
+        costs = naive.squared(X, result.centers) * weights[:, None]
+        assert least <= np.bincount(result.labels, minlength=k).min() <= np.bincount(result.labels).max() <= most
+        assert costs[np.arange(n), result.labels].sum() == pytest.approx(naive.cheapest_within(costs, least, most))
+
+
+def test_equal_rows_that_fill_several_clusters_settle():
+    X = np.where(np.arange(5000)[:, None] % 5, 0.1, np.random.default_rng(0).random((5000, 3)))
+    result = kmeans(X, 10, size_max=520, tol=0, random_state=0)
+    assert result.converged
+    assert result.sizes.max() <= 520
 
 
 @pytest.mark.parametrize("options", [{}, {"effort": "draft"}, {"refine": None, "tol": 0}, {"init": "k-means||"}])

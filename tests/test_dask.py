@@ -1,12 +1,15 @@
 """The Dask back end, on a real cluster of worker processes."""
 
 import os
+import pickle
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
+import xarray
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
@@ -68,6 +71,43 @@ def test_data_frames_keep_their_names():
     assert_array_equal(model.predict(frame).compute(), KMeans(6, init=X[:6]).fit(X).labels_)
     with pytest.raises(ValueError, match="column 'town'"):
         KMeans(2).fit(frame.assign(town="Ayr"))
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        xarray.DataArray(X).chunk(dim_0=700),
+        da.from_array(X, (700, 4)).map_blocks(scipy.sparse.csr_array),
+        da.ma.masked_greater(uneven(X), 1e9),
+    ],
+    ids=["xarray", "sparse blocks", "masked blocks"],
+)
+def test_what_wraps_or_fills_a_dask_array(held):
+    model, expected = (KMeans(6, init=X[:6], max_iter=3).fit(rows) for rows in (held, X))
+    assert_array_equal(np.asarray(model.labels_), expected.labels_)
+    assert_array_equal(np.asarray(model.predict(held)), expected.labels_)
+    assert model.score(held) == pytest.approx(expected.score(X))
+
+
+def test_masked_values_are_gaps():
+    labels = kmeans(da.ma.masked_greater(uneven(X), 8), 6, nan_policy="omit", random_state=0).labels
+    assert_array_equal(np.asarray(labels) < 0, (X > 8).any(axis=1))
+
+
+def test_a_score_checks_its_weights():
+    result, weights = kmeans(X, 6, random_state=0), np.arange(len(X)) % 3
+    for form in weights, da.from_array(weights, 500):
+        assert result.score(uneven(X), form) == pytest.approx(result.score(X, weights))
+    with pytest.raises(ValueError, match="sample_weight"):
+        result.score(uneven(X), -weights)
+
+
+def test_a_pickle_has_the_labels_but_not_the_rows():
+    wide = np.tile(X, 20)
+    model = KMeans(6, keep_costs=True, random_state=0).fit(da.from_array(wide, (1000, 80)))
+    pickled = pickle.dumps(model)
+    assert len(pickled) < wide.nbytes / 20
+    assert_array_equal(pickle.loads(pickled).labels_, model.predict(wide))
 
 
 def test_a_custom_metric_reaches_the_workers(client):

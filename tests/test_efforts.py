@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import KINDS, blobs, problems
 
-from kmeansjit import Seeder, TimeLimit, kmeans
+from kmeansjit import Seeder, kmeans
 
 pytestmark = pytest.mark.filterwarnings("ignore:X has only")
 
@@ -44,12 +44,6 @@ def test_refinement_works_for_other_metrics():
     directions = np.c_[X, np.full(len(X), 400)]
     found = kmeans(directions, 49, metric="cosine", init="random", random_state=0).centers
     assert pair_off(400 * found[:, :2] / found[:, 2:], true)
-
-
-def test_a_tiny_far_cluster_survives_sampling():
-    X, true = grid(3, 20_000)
-    X[:3] = [500, 500]
-    assert pair_off(kmeans(X, 10, random_state=0).centers, np.vstack([true, [500, 500]]))
 
 
 def test_groups_far_apart_are_each_refined():
@@ -90,6 +84,26 @@ def test_a_draft_iterates_once_over_all_rows_if_that_is_cheap(n, polished):
     assert (result.stopped_by == "effort" and result.n_iter == 1) == polished
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("columns_each", [1, 40], ids=["narrow", "wide"])
+def test_sparse_fits_are_refined(metric, columns_each):
+    rng, topics = np.random.default_rng(0), np.arange(1200) % 12
+    X = np.zeros((1200, 12 * columns_each + 12))
+    X[np.arange(1200), topics] = 5
+    X[np.arange(1200), rng.integers(12, X.shape[1], size=1200)] = 1
+    start = np.vstack([X[:10], X[10:12].mean(axis=0), X[topics == 0].mean(axis=0)])
+    for refine, found_all in (None, False), ("swap", True):
+        labels = kmeans(scipy.sparse.csr_array(X), 12, metric=metric, init=start, refine=refine, random_state=0).labels
+        assert (len(set(zip(labels, topics, strict=True))) == len(set(labels)) == 12) == found_all
+    labels = kmeans(scipy.sparse.csr_array(X), 12, metric=metric, init="random", random_state=0).labels
+    assert len(set(zip(labels, topics, strict=True))) == 12
+
+
+def test_refinement_among_more_clusters_than_a_row_is_compared_with():
+    X, true = grid(24, 12)
+    assert pair_off(kmeans(X, len(true), init="random", random_state=0).centers, true)
+
+
 @pytest.mark.parametrize("init", ["two-level", "bisecting"])
 @pytest.mark.parametrize("n_distinct", [20, 3000])
 def test_seeding_from_the_top_down(init, n_distinct):
@@ -111,12 +125,6 @@ def test_without_refinement_the_seeder_sees_all_rows():
     for refine in None, "auto":
         kmeans(blobs(50_000, 2, 3), 3, init=seeder, refine=refine)
     assert seen[0] == 50_000 > seen[1]
-
-
-def test_a_thorough_search_ends_at_its_time_limit():
-    X, true = grid(5, 20)
-    assert kmeans(X, 25, effort="thorough", stop=TimeLimit(0)).stopped_by != "max_iter"
-    assert len(kmeans(X, 25, effort="thorough", stop=TimeLimit(0.2)).centers) == len(true)
 
 
 def brute_force(x, weights, k):

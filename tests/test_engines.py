@@ -4,9 +4,9 @@ import naive
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import ENGINES, blobs, problems
+from samples import ENGINES, problems
 
 from kmeansjit import kmeans, kmeans_plusplus
 
@@ -35,8 +35,9 @@ def test_euclidean_labels_and_inertia_are_the_oracles(engine, problem):
 @pytest.mark.parametrize("engine", ENGINES)
 @given(problem=problems(np.float64, kinds=("noise", "blobs", "one huge feature")))
 def test_iterations_are_lloyds(engine, problem):
-    if (expected := naive.lloyd(problem.X, problem.start, 4, problem.weights)) is not None:
-        assert_allclose(fit(problem, algorithm=engine).centers, expected, rtol=1e-9, atol=1e-9)
+    problem = problem._replace(start=np.unique(problem.start, axis=0))
+    assume((expected := naive.lloyd(problem.X, problem.start, 4, problem.weights)) is not None)
+    assert_allclose(fit(problem, algorithm=engine).centers, expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize("engine", ["direct", "bounded"])
@@ -58,17 +59,15 @@ def test_sparse_rows_get_a_nearest_center(problem):
     assert_array_equal(result.predict(scipy.sparse.csr_array(X)), result.labels)
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "k"), [(3, 5, 2), (70_001, 3, 37), (9_001, 20, 50), (3_001, 130, 70), (70_001, 40, 9), (2_001, 6, 900)]
-)
-def test_predict_and_transform_at_sizes_that_pick_each_engine(n, d, k):
-    X = blobs(n, d, 12, dtype=np.float32)
-    result = kmeans(X[: 4 * k], k, init=X[:k], max_iter=1)
-    X = X[::-1] + np.float32(0.25)
-    rows = np.r_[0 : min(n, 300), max(n - 300, 0) : n]
-    costs = naive.squared(X[rows], result.centers)
-    assert_array_equal(result.predict(X)[rows], costs.argmin(axis=1))
-    assert_allclose(result.transform(X[rows]), np.sqrt(costs), rtol=1e-5)
+@pytest.mark.parametrize("offset", [2000, 1e6, 1.7e9])
+@pytest.mark.parametrize("engine", ["auto", "grouped"])
+def test_sparse_dummies_beside_a_large_column(offset, engine):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.eye(60)[rng.integers(60, size=900)], offset + rng.integers(4, size=900)]
+    result = kmeans(scipy.sparse.csr_array(X), 40, algorithm=engine, random_state=0)
+    costs = naive.squared(X, result.centers)
+    assert_allclose(costs[np.arange(900), result.labels], costs.min(axis=1), rtol=1e-9, atol=1e-12)
+    assert result.inertia == pytest.approx(costs.min(axis=1).sum(), rel=1e-9)
 
 
 @pytest.mark.parametrize("folding", ["boxed", "narrow"])

@@ -1,12 +1,17 @@
 """Data as users hold it, and input that is refused."""
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
+import xarray
+from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeansjit import kmeans
+from kmeansjit import BisectingKMeans, KMeans, MiniBatchKMeans, kmeans, kmeans_plusplus
 
 CLEAN = np.random.default_rng(0).integers(100, size=(203, 5)).astype(float)
 
@@ -37,6 +42,18 @@ FORMS = {
     "float16": lambda X: X.astype(np.float16),
     "csc": scipy.sparse.csc_matrix,
     "untidy csr": unsorted_with_duplicates,
+    "bfloat16": lambda X: X.astype(ml_dtypes.bfloat16),
+    "xarray": xarray.DataArray,
+    "masked, with no gap": np.ma.masked_invalid,
+    "names of mixed types": lambda X: pd.DataFrame(X, columns=["a", 1, 2.5, ("b", 2), None]),
+    "sparse columns": lambda X: pd.DataFrame(X).astype(dict.fromkeys([0, 1, 3, 4], pd.SparseDtype(float, 0))),
+    "pandas column of arrays": lambda X: pd.Series(list(X), index=np.arange(len(X))[::-1]),
+    "pandas frame of one such column": lambda X: pd.DataFrame({"embedding": X.tolist()}),
+    "polars column of arrays": pl.Series,
+    "polars column of lists": lambda X: pl.Series(X.tolist()),
+    "polars frame of one such column": lambda X: pl.Series("embedding", X).to_frame(),
+    "arrow lists": lambda X: pa.chunked_array([X[:50].tolist(), X[50:].tolist()]),
+    "arrow table of one such column": lambda X: pa.table({"v": pa.FixedSizeListArray.from_arrays(X.ravel(), 5)}),
 }
 
 
@@ -46,8 +63,72 @@ def test_every_form_gives_the_clean_result(form):
     expected, X = kmeans(clean, 6, init=clean[:6]), FORMS[form](clean)
     result = kmeans(X, 6, init=clean[:6])
     assert_array_equal(result.labels, expected.labels)
-    assert_allclose(result.centers, expected.centers, rtol=1e-12)
+    assert_allclose(result.centers, expected.centers, rtol=1e-7 if form == "bfloat16" else 1e-12)
     assert_array_equal(expected.predict(X), expected.labels)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+def test_what_an_estimator_fits_it_also_predicts(kind, form):
+    model = kind(4, random_state=0).fit(X := FORMS[form](CLEAN + 1))
+    assert_array_equal(model.predict(X), model.labels_)
+    assert model.transform(X).shape == (len(CLEAN), 4)
+    assert model.score(X) == pytest.approx(-model.inertia_)
+
+
+def test_sparse_dummies_beside_a_dense_column_stay_sparse():
+    rng = np.random.default_rng(0)
+    frame = pd.get_dummies(rng.integers(1000, size=10_000), sparse=True).assign(age=rng.random(10_000))
+    assert peak_bytes(lambda: KMeans(3, random_state=0).fit(frame).predict(frame)) < frame.size
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+def test_a_seeding_function_gets_sparse_rows_as_they_are(kind):
+    def init(X, n_clusters, random_state):
+        seen.append(scipy.sparse.issparse(X))
+        return X[:n_clusters]
+
+    seen = []
+    kind(3, init=init).fit(scipy.sparse.csr_array(CLEAN))
+    assert set(seen) == {True}
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_starting_centers_are_matched_by_column_name(library):
+    X = library.DataFrame(dict(zip("abcde", CLEAN.T, strict=True)))
+    assert_array_equal(kmeans(X, 4, init=X[list("cadeb")][:4]).centers, kmeans(CLEAN, 4, init=CLEAN[:4]).centers)
+    with pytest.raises(ValueError, match="init has the columns"):
+        kmeans(X, 4, init=library.DataFrame(dict(zip("abcdz", CLEAN[:4].T, strict=True))))
+
+
+@pytest.mark.parametrize("form", [np.ma.asarray, list], ids=["array", "list of rows"])
+def test_masked_values_are_gaps(form):
+    masked = np.ma.masked_greater(CLEAN.astype(int), 97)
+    assert_array_equal(kmeans(form(masked), 3, nan_policy="omit").labels < 0, masked.mask.any(axis=1))
+
+
+@pytest.mark.parametrize("option", ["sample_weight", "init"])
+def test_masked_options_are_refused(option):
+    value = np.ma.masked_less(CLEAN[:, 0] if option == "sample_weight" else CLEAN[:3], 20)
+    with pytest.raises(ValueError, match=option):
+        kmeans(CLEAN, 3, **{option: value})
+
+
+def test_only_callers_that_have_nan_policy_advise_it():
+    X = with_value(np.nan)
+    with pytest.raises(ValueError, match='nan_policy="omit"'):
+        KMeans(3).fit(X)
+    for call in MiniBatchKMeans(3).fit, BisectingKMeans(3).fit, lambda X: kmeans_plusplus(X, 3):
+        with pytest.raises(ValueError, match=r"impute it, or drop the row$"):
+            call(X)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, pd.DataFrame, lambda X: pd.DataFrame(X).assign(f=0.5)])
+def test_category_codes_that_floats_would_merge_are_refused(form):
+    codes = np.array([[0, 2**53 - 2], [0, 2**53 - 1]])
+    assert kmeans(form(codes), 2, metric="hamming").sizes.tolist() == [1, 1]
+    with pytest.raises(ValueError, match=r"code past 2\*\*53"):
+        kmeans(form(codes + 2), 2, metric="hamming")
 
 
 def test_bools_count_as_zero_and_one():

@@ -11,6 +11,7 @@ from samples import blobs
 import kmeansjit
 from kmeansjit import hookimpl, kmeans
 from kmeansjit.contracts import Rows, Step
+from kmeansjit.registry import manager
 
 X = blobs(400, 3, 6, spread=2)
 
@@ -28,6 +29,27 @@ def test_the_example_distribution_is_found_by_entry_point():
     result = kmeans(X, 6, metric="taxicab", init="quantiles", stop="plateau", refine=None)
     assert result.stopped_by == "plateau"
     assert_array_equal(result.labels, naive.manhattan(X, result.centers).argmin(axis=1))
+
+
+class Undecorated:
+    def kmeansjit_metrics(self):
+        return {}
+
+
+class Misspelled:
+    @hookimpl
+    def kmeansjit_metric(self):
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [({}, "has no hooks"), (Undecorated(), "until it is decorated"), (Misspelled(), "the hooks are")],
+)
+def test_a_plugin_that_would_never_be_called_is_refused(plugin, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        kmeansjit.register(plugin)
+    assert not manager().is_registered(plugin)
 
 
 class NumPyBlock:

@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-import tracemalloc
 
 import naive
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, problems
 
@@ -74,6 +74,17 @@ def test_too_few_distinct_rows_are_reported():
     assert_array_equal(result.sizes, [4, 4, 4, 0, 0])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "standardized", "haversine", "geometric"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_more_clusters_than_distinct_rows_ends_at_once(metric, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 80, (6, 2 if metric == "haversine" else 5)).astype(dtype)[rng.integers(6, size=2000)]
+    result = kmeans(X, 9, metric=metric, random_state=0)
+    assert result.converged
+    assert result.n_iter < 10
+    assert np.count_nonzero(result.sizes) == 6
+
+
 SAME_BITS = """
 import hashlib, numpy as np, scipy.sparse, kmeansjit
 rng = np.random.default_rng(0)
@@ -91,13 +102,26 @@ def test_the_same_seed_gives_the_same_bits_at_any_thread_count():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(200_000, 2, 500), (40_000, 24, 1000), (20_000, 100, 1000)])
-def test_working_memory_is_bounded_by_the_input(n, d, k):
-    X = blobs(n, d, 50, spread=2, dtype=np.float32)
-    kmeans(X, k, max_iter=3, random_state=0)  # compiling allocates too
-    tracemalloc.start()
-    kmeans(X, k, max_iter=3, random_state=0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+def check_memory(X, k, **options):
+    (n, d), peak = X.shape, peak_bytes(lambda: kmeans(X, k, max_iter=3, random_state=0, **options))
     outputs, for_centers = 4 * n, 512 * k * (d + 16) + (n > 256 * k) * 256 * k * (8 * d + 64)  # a sample too
     assert peak <= 2 * X.nbytes + 64 * n + outputs + for_centers
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(200_000, 2, 500), (40_000, 24, 1000), (20_000, 100, 1000)])
+def test_working_memory_is_bounded_by_the_input(n, d, k):
+    check_memory(blobs(n, d, 50, spread=2, dtype=np.float32), k)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_so_is_that_of_the_optimum_for_one_feature(weighted):
+    rng = np.random.default_rng(0)
+    weights = rng.random(2_000_000) if weighted else None
+    check_memory(rng.random((2_000_000, 1), np.float32), 8, effort="thorough", sample_weight=weights)
+
+
+@pytest.mark.parametrize(("n", "k", "repeating"), [(400_000, 20, 0), (400_000, 20, 0.8), (6000, 1000, 0)])
+def test_so_is_that_of_size_limits(n, k, repeating):
+    X = np.random.default_rng(0).random((n, 2), np.float32)
+    X[: int(repeating * n)] = 0.5
+    check_memory(X, k, size_max=n // k + 1)

@@ -1,6 +1,8 @@
 """Saved models."""
 
+import dataclasses
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,27 @@ def test_an_unregistered_metric_is_refused_before_the_old_file_is_touched(tmp_pa
     with pytest.raises(ValueError, match="register"):
         kmeans(X, 2, metric=Metric(center="mean")).save(path)
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("change", [{"fold": "max"}, {"center": "medoid"}, {"to_distance": None}])
+def test_a_changed_copy_of_a_named_metric_is_not_saved_under_that_name(change, tmp_path):
+    result = kmeans(X, 2, metric="manhattan")
+    pickle.loads(pickle.dumps(result)).save(tmp_path / "unchanged.npz")
+    with pytest.raises(ValueError, match="no registered metric is this one"):
+        kmeans(X, 2, metric=dataclasses.replace(result.metric, **change)).save(tmp_path / "changed.npz")
+
+
+def test_damage_anywhere_is_a_value_error_or_harmless(tmp_path):
+    model = BisectingKMeans(3, metric="standardized", random_state=0).fit(X)
+    model.save(path := tmp_path / "model.npz")
+    whole, refused = np.fromfile(path, np.uint8), 0
+    for at in range(0, len(whole), 3):
+        (whole ^ np.uint8(1 << at % 8) * (np.arange(len(whole)) == at)).tofile(path)
+        try:
+            assert_array_equal(load(path).predict(X), model.labels_)
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) / 6
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan", "hamming"])

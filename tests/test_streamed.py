@@ -1,10 +1,10 @@
 """Rows that are read in blocks."""
 
-import tracemalloc
 from itertools import count
 
 import numpy as np
 import pytest
+from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
 
@@ -76,12 +76,40 @@ def test_a_memory_map_that_fits_is_an_ordinary_array(saved):
 
 def test_memory_stays_under_the_limit(saved):
     path, limit = saved(blobs(400_000, 32, 10, dtype=np.float32)), 8_000_000
-    kmeans(path, 10, memory_limit=limit, random_state=0)
-    tracemalloc.start()
-    kmeans(path, 10, memory_limit=limit, random_state=0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < limit + 20 * 400_000
+    assert peak_bytes(lambda: kmeans(path, 10, memory_limit=limit, random_state=0)) < limit + 20 * 400_000
+
+
+class Gappy:
+    """Gives masked blocks, as a netCDF variable does."""
+
+    shape, dtype = X.shape, X.dtype
+
+    def __getitem__(self, rows):
+        return np.ma.masked_equal(np.where((np.arange(len(X)) % 50 == 7)[:, None], -9999, X), -9999)[rows]
+
+    def __array__(self, dtype=None, copy=None):
+        return self[:]
+
+
+@pytest.mark.parametrize("memory_limit", [None, 100_000])
+def test_masked_blocks_have_gaps(memory_limit):
+    expected = kmeans(Gappy()[:].filled(np.nan), 8, init=X[-8:], nan_policy="omit")
+    found = kmeans(Gappy(), 8, init=X[-8:], nan_policy="omit", memory_limit=memory_limit)
+    assert_array_equal(found.labels, expected.labels)
+    assert_array_equal(found.predict(Gappy()), expected.labels)
+    with pytest.raises(ValueError, match=r"\(row 7\), or a masked"):
+        kmeans(Gappy(), 8, memory_limit=memory_limit)
+
+
+def test_a_file_is_scored_as_its_array_is(saved):
+    data, weights = X.copy(), np.arange(len(X)) % 3
+    result, data[0] = kmeans(X, 8, metric="cosine", random_state=0), 0
+    for form in weights, weights.tolist():
+        assert result.score(saved(data), form) == pytest.approx(result.score(data, weights))
+    for wrong in -weights, weights[:-1], np.where(weights, np.nan, 1), np.c_[weights, weights], weights + 1:
+        for rows in data, saved(data):
+            with pytest.raises(ValueError, match=r"sample_weight|row 0 of X has no direction"):
+                result.score(rows, wrong)
 
 
 def test_a_read_error_names_the_block():

@@ -21,12 +21,8 @@ X = blobs(9000, 4, 8)
 def test_rows_descend_the_tree_to_true_centers(metric, costs, center):
     weights = np.arange(len(X)) % 3
     model = BisectingKMeans(11, metric=metric, random_state=0).fit(X, sample_weight=weights)
-    tree, nodes = model.tree_, np.zeros(len(X), int)
-    to_nodes = costs(X, tree.centers)
-    for node, (left, right) in enumerate(tree.children):
-        if left >= 0:
-            nodes = np.where(nodes == node, np.where(to_nodes[:, right] < to_nodes[:, left], right, left), nodes)
-    assert_array_equal(tree.leaves[model.labels_], nodes)
+    tree = model.tree_
+    assert_array_equal(tree.leaves[model.labels_], naive.descend(tree, costs(X, tree.centers)))
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.labels_)
     assert_allclose(
         model.cluster_centers_, [center(X[model.labels_ == j], weights[model.labels_ == j]) for j in range(11)]
@@ -60,6 +56,24 @@ def test_partial_fit_keeps_running_weighted_means():
     model.partial_fit(column(1, 3, 90)).partial_fit(column(8), sample_weight=[2])
     assert_allclose(model.cluster_centers_, column(5, 90))
     assert (model.n_steps_, model.labels_.tolist(), model.inertia_) == (2, [0], 18)
+
+
+@pytest.mark.parametrize("unit", [2.0**-20, 2.0**10])
+def test_the_unit_of_the_weights_changes_no_stream(unit):
+    def centers(weights):
+        model = MiniBatchKMeans(8, random_state=0).fit(X, sample_weight=weights)
+        return model.partial_fit(X[:900] + 1, sample_weight=weights[:900]).cluster_centers_
+
+    for weights in np.ones(len(X)), 1.0 + np.arange(len(X)) % 3:
+        assert_allclose(centers(weights * unit), centers(weights))
+
+
+def test_empty_documents_in_a_stream_cost_one_and_move_no_center():
+    model = MiniBatchKMeans(8, metric="cosine", random_state=0).partial_fit(scipy.sparse.csr_array(X))
+    before = model.cluster_centers_.copy()
+    model.partial_fit(scipy.sparse.csr_array((3, 4)))
+    assert_array_equal(model.cluster_centers_, before)
+    assert (model.labels_.tolist(), model.inertia_) == ([0, 0, 0], 3)
 
 
 def test_a_starved_center_is_moved_into_the_data():

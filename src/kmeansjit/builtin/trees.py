@@ -83,7 +83,7 @@ def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
 
     Far groups of few rows make a part costly, and yet need few centers. Where that misleads, k-means++ takes over.
     """
-    if n_clusters <= _FLAT_UP_TO:
+    if n_clusters <= _FLAT_UP_TO or time_left() <= 0:
         return plusplus(rows, n_clusters, rng)
     coarse, step = _quick_centers(rows, math.isqrt(n_clusters), rng)
     shares = _shares(step.costs, rows.n_features, n_clusters)
@@ -91,6 +91,8 @@ def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     for j, (share, part) in enumerate(zip(shares.tolist(), rows.split(coarse), strict=True)):
         if part is None:
             found.append(np.tile(coarse[j], (share, 1)))
+        elif time_left() <= 0:
+            found.append(plusplus(part, share, rng))
         else:
             centers, step = _quick_centers(part, share, rng)
             found.append(centers)

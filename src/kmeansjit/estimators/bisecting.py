@@ -8,9 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kmeansjit import api, driver, options
 from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.builtin.trees import bisect
-from kmeansjit.contracts import Floats, Rows, Step
+from kmeansjit.contracts import Floats, Rows, Seeder, Step
 from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.kernels.threads import ThreadLimit
 from kmeansjit.options import Options
@@ -74,7 +75,10 @@ class BisectingKMeans(CentersEstimator):
         deadline = schedule.started + _SEARCHING_SHARE * (schedule.deadline - schedule.started)
         schedule = schedule._replace(deadline=deadline)
         plan = driver.Plan(2, seeder, schedule, schedule, n_init, finish=False, announce=bar.announce)
-        return plan._replace(tolerated_miss=EFFORTS["draft"].tolerated_miss, search_deadline=deadline)
+        reseeder = Seeder(plusplus) if self.init == "random" else None  # random rows are never the rare ones
+        return plan._replace(
+            tolerated_miss=EFFORTS["draft"].tolerated_miss, reseeder=reseeder, search_deadline=deadline
+        )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""

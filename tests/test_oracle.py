@@ -1,0 +1,263 @@
+"""One table: every metric, with every engine, dtype and holder of rows that takes it, against the oracle.
+
+A new metric, engine or way to hold rows gets a line here.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import naive
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import ENGINES, blobs, engine_name
+from scipy.spatial.distance import cdist
+from scipy.special import kl_div
+
+from kmeansjit import BisectingKMeans, Result, kmeans, metrics
+from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.engines.choice import Chooser
+from kmeansjit.engines.engine import Engine
+from kmeansjit.engines.measure import Measure
+from kmeansjit.engines.tables import table_of
+
+
+def uneven_rows(n, d, seed=0):
+    """Values from 0 to 250, off the origin, in rows whose lengths differ twentyfold. A fifth are 0."""
+    rng = np.random.default_rng(seed)
+    X = np.abs(blobs(n, d, 9, spread=2, seed=seed) + 12) * rng.uniform(0.4, 8, (n, 1))
+    return np.minimum(np.where((rng.random((n, d)) < 0.2) & (np.arange(d) > 0), 0, X + 1), 250)
+
+
+def covariance(X, weights):
+    return np.cov(X.T, aweights=weights, bias=True)
+
+
+def standardized(X, centers, weights):
+    return cdist(X, centers, "seuclidean", V=covariance(X, weights).diagonal()) ** 2
+
+
+def mahalanobis(X, centers, weights):
+    return cdist(X, centers, "mahalanobis", VI=np.linalg.inv(covariance(X, weights))) ** 2
+
+
+def on_the_globe(places):
+    latitude, longitude = np.radians(places).T
+    return np.c_[np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+
+
+def mean_place(places, weights):
+    x, y, z = naive.mean(on_the_globe(places), weights)
+    return np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+
+
+def mean_profile(X, weights):
+    return naive.direction(X - X.mean(axis=1, keepdims=True), weights)
+
+
+def scipys(name, **options):
+    return lambda X, centers, _: cdist(X, centers, name, **options)
+
+
+class Line(NamedTuple):
+    """``costs(X, centers, weights)`` and ``center(rows, weights)`` are the oracle. Iterative centers have none."""
+
+    costs: Callable
+    center: Callable | None
+    engines: list[str] = ENGINES
+    holders: tuple[str, ...] = ("dense", "streamed")
+    metric: object = None
+    rows: Callable = lambda X: X
+
+
+BY_TERMS = {"engines": ["direct", "bounded"], "holders": ("dense",)}
+EVERY_HOLDER = "dense", "streamed", "sparse"
+TABLE = {
+    "euclidean": Line(scipys("sqeuclidean"), naive.mean, holders=EVERY_HOLDER),
+    "cosine": Line(scipys("cosine"), naive.direction, holders=EVERY_HOLDER),
+    "correlation": Line(scipys("correlation"), mean_profile),
+    "standardized": Line(standardized, naive.mean),
+    "mahalanobis": Line(mahalanobis, naive.mean),
+    "haversine": Line(
+        lambda X, centers, _: 6371.0088**2 * naive.squared(on_the_globe(X), on_the_globe(centers)),
+        mean_place,
+        rows=lambda X: (X[:, :2] + X[:, 2:4]) * [0.17, 0.5],
+    ),
+    "manhattan": Line(scipys("cityblock"), naive.median, **BY_TERMS),
+    "geometric": Line(scipys("euclidean"), None, **BY_TERMS),
+    "minkowski": Line(
+        lambda X, centers, _: cdist(X, centers, "minkowski", p=3) ** 3, None, metric=metrics.minkowski(3), **BY_TERMS
+    ),
+    "hamming": Line(scipys("hamming"), naive.mode, rows=lambda X: X // 30, **BY_TERMS),
+    "kl": Line(lambda X, C, _: kl_div(X[:, None], np.maximum(C, 1e-30)).sum(axis=2), naive.mean, ["direct"]),
+}
+DTYPES = ["float64", "float32", "float16", "uint8"]
+HOLDERS = {"dense": ENGINES, "streamed": ["direct", "dense", "grouped", "screened"], "sparse": ["grouped", "sparse"]}
+"""The engines that each takes. Very short sparse rows get ``sparse`` by default, and it cannot be asked for."""
+CROSSED = [
+    (name, engine, holder)
+    for name, line in TABLE.items()
+    for holder in line.holders
+    for engine in HOLDERS[holder]
+    if engine in [*line.engines, "sparse"]
+]
+N, D, K = 600, 20, 37
+WEIGHTS = np.arange(N) % 4
+
+
+def check_labels(costs, labels, rtol):
+    assert labels.min() >= 0
+    assert_allclose(costs[np.arange(len(costs)), labels], costs.min(axis=1), rtol=rtol, atol=rtol * costs.mean())
+
+
+def fit(name, engine, holder, dtype, weights, folder):
+    line = TABLE[name]
+    X = held = line.rows(uneven_rows(N, 4 if engine == "sparse" else D)).astype(dtype)
+    options = {"metric": line.metric or name, "algorithm": "auto" if engine == "sparse" else engine}
+    if holder == "streamed":
+        np.save(held := folder / "rows.npy", X)
+        options["memory_limit"] = X.nbytes - 1
+    elif holder == "sparse":
+        held = scipy.sparse.csr_array(X)
+    start = X[1 : 4 * K : 4]
+    return X, held, kmeans(held, K, init=start, sample_weight=weights, max_iter=3, keep_centers=True, **options)
+
+
+def check_fit(name, engine, holder, dtype, weights, folder):
+    """Every assignment that the fit made, its last update, and the methods of its result."""
+    X, held, result = fit(name, engine, holder, dtype, weights, folder)
+    line, X, rtol = TABLE[name], X.astype(float), 1e-5 if dtype == "float32" else 1e-9
+    weights = np.ones(N) if weights is None else weights
+    for centers, inertia in [(step.centers, step.inertia) for step in result.history]:
+        assert inertia == pytest.approx(line.costs(X, centers.astype(float), weights).min(axis=1) @ weights, rel=rtol)
+    before = line.costs(X, result.history[-1].centers.astype(float), weights).argmin(axis=1)
+    for j in np.unique(before[weights > 0]) if line.center else []:
+        own = (before == j) & (weights > 0)
+        assert_allclose(result.centers[j], line.center(X[own], weights[own]), rtol=rtol, atol=rtol)
+    costs = line.costs(X, result.centers.astype(float), weights)
+    check_labels(costs, result.labels, rtol)
+    assert result.inertia == pytest.approx(costs.min(axis=1) @ weights, rel=rtol)
+    assert result.inertia <= result.history[-1].inertia * (1 + rtol)
+    assert_array_equal(result.predict(held), result.labels)
+    assert_array_equal(result.predict(X[:2].astype(dtype)), result.labels[:2])
+
+
+def test_the_table_has_every_built_in_metric():
+    assert set(TABLE) == set(METRICS)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "engine", "holder"),
+    [(dtype, *cell) for dtype, cell in product(DTYPES, CROSSED) if (dtype, cell[2]) != ("float16", "sparse")],
+)
+def test_a_fit_is_the_oracles(dtype, name, engine, holder, tmp_path, engines_used):
+    for weights in None, WEIGHTS:
+        engines_used.clear()
+        check_fit(name, engine, holder, dtype, weights, tmp_path)
+        assert engines_used[0][0] == engine
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_what_the_table_leaves_out_is_refused(name, tmp_path):
+    for holder, engine in product(HOLDERS, ENGINES):
+        if (name, engine, holder) not in CROSSED:
+            with pytest.raises((ValueError, TypeError), match=r"needs|sparse X works|cannot be merged|stores a copy"):
+                fit(name, engine, holder, "float64", None, tmp_path)
+
+
+def check_sized(name):
+    line = TABLE[name]
+    X, weights = line.rows(uneven_rows(90, 5)), 1 + WEIGHTS[:90]
+    options = {"metric": line.metric or name, "size_min": 11, "size_max": 14, "max_iter": 2}
+    result = kmeans(X, 7, init=X[:7], sample_weight=weights, **options)
+    costs = line.costs(X, result.centers, weights) * weights[:, None]
+    assert 11 <= np.bincount(result.labels).min() <= np.bincount(result.labels).max() <= 14
+    assert costs[np.arange(90), result.labels].sum() == pytest.approx(naive.cheapest_within(costs, 11, 14))
+
+
+def check_routed(name):
+    line = TABLE[name]
+    X = line.rows(uneven_rows(N, D))
+    model = BisectingKMeans(6, metric=line.metric or name, random_state=0).fit(X)
+    tree = model.tree_
+    nodes = naive.descend(tree, line.costs(X, model.result_.metric.decoded(tree.centers), np.ones(N)))
+    assert_array_equal(tree.leaves[model.labels_], nodes)
+
+
+OWN_RULES = {"sized": check_sized, "routed": check_routed}
+
+
+@pytest.mark.parametrize("engine", OWN_RULES)
+@pytest.mark.parametrize("name", TABLE)
+def test_engines_with_their_own_label_rule(engine, name, engines_used):
+    OWN_RULES[engine](name)
+    assert engine in dict(engines_used)
+
+
+def subclasses(kind):
+    return [found for child in kind.__subclasses__() for found in (child, *subclasses(child))]
+
+
+@pytest.mark.parametrize("kind", subclasses(Engine), ids=lambda kind: kind.__name__)
+def test_the_table_catches_a_fault_planted_in(kind, monkeypatch, tmp_path):
+    engine, assign = engine_name(kind), kind.assign
+
+    def faulty(self, centers):
+        assign(self, centers)
+        self.labels[1] = (self.labels[1] + 1) % self.k
+
+    monkeypatch.setattr(kind, "assign", faulty)
+    if engine in OWN_RULES:
+        check, arguments = OWN_RULES[engine], ()
+    else:  # a handful of new rows go to the rowwise engine
+        holder = "sparse" if engine == "sparse" else "dense"
+        check, arguments = check_fit, (engine.replace("rowwise", "direct"), holder, "float64", None, tmp_path)
+    with pytest.raises(AssertionError):
+        check("cosine", *arguments)
+
+
+SHAPES = [
+    (3, 5, 2),
+    (200, 4, 3),
+    (4000, 12, 10),
+    (1000, 384, 20),
+    (3000, 130, 150),
+    (20_000, 3, 200),
+    (20_000, 16, 100),
+]
+USUAL = [("euclidean", np.asarray), ("cosine", np.asarray), ("correlation", np.asarray), ("manhattan", np.asarray)]
+
+
+def problems_that_pick(engine, **use):
+    """For each usual metric, the first rows that take this engine, if any do. The choice depends on the CPU."""
+    found = {}
+    for (n, d, k), (name, holder) in product(SHAPES, [*USUAL, ("cosine", scipy.sparse.csr_array)]):
+        X = uneven_rows(n, d).astype(np.float32)
+        table = table_of(holder(X))
+        if engine_name(Chooser(table, Measure(METRICS[name], table), **use).kind(k)) == engine:
+            found.setdefault((name, holder), (name, X, holder(X), k))
+    return found.values() or pytest.skip(f"nothing here takes the {engine} engine on this CPU")
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "sparse"])
+def test_default_fits_at_sizes_that_take(engine, engines_used):
+    for name, X, held, k in problems_that_pick(engine, repeated=True):
+        engines_used.clear()
+        result = kmeans(held, k, metric=name, random_state=0)
+        assert (engine, len(X)) in engines_used
+        costs = TABLE[name].costs(X.astype(float), result.centers.astype(float), None)
+        check_labels(costs, result.labels, 1e-5)
+        assert result.inertia == pytest.approx(costs.min(axis=1).sum(), rel=1e-5, abs=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["rowwise", "direct", "dense", "grouped", "screened", "sparse"])
+def test_predict_and_transform_at_sizes_that_take(engine, engines_used):
+    for name, X, held, k in problems_that_pick(engine, kept=False):
+        model = Result.from_centers(uneven_rows(k, X.shape[1], seed=1).astype(np.float32), name)
+        engines_used.clear()
+        costs = TABLE[name].costs(X.astype(float), model.centers.astype(float), None)
+        check_labels(costs, model.predict(held), 1e-5)
+        assert engines_used == [(engine, len(X))]
+        assert_allclose(model.transform(held), np.sqrt(costs) if name == "euclidean" else costs, rtol=1e-4, atol=1e-6)

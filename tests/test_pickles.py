@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import released_models
 from custom_metrics import METRICS, X
 from numpy.testing import assert_allclose, assert_array_equal
 
+from kmeansjit import load
 from kmeansjit.contracts import pickling
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -38,3 +40,26 @@ def test_new_pickles_open_on_any_python(tmp_path, monkeypatch):
     check(pickle.loads(path.read_bytes()), native=True)
     monkeypatch.setattr(pickling, "MAGIC_NUMBER", b"next")
     check(pickle.loads(path.read_bytes()), native=False)
+
+
+RELEASED = HERE / "fixtures" / "format-1"
+
+
+def released():
+    return pickle.loads((RELEASED / "models.pickle").read_bytes())
+
+
+def test_released_pickles_open_whole():
+    for name, (model, expected) in released().items():
+        for opened in model, pickle.loads(pickle.dumps(model)):
+            found = released_models.contents(opened)
+            assert found.keys() == expected.keys()
+            for part in expected:
+                assert_allclose(found[part], expected[part], rtol=1e-9, atol=1e-12, err_msg=f"{part} of {name}")
+
+
+@pytest.mark.parametrize("name", ["result", "kmeans", "bisecting", "minibatch", "minkowski"])
+def test_released_files_open_whole(name):
+    found, expected = released_models.contents(load(RELEASED / f"{name}.npz")), released()[name][1]
+    for part in found.keys() - {"labels", "history", "kept centers"}:  # which a file does not hold
+        assert_allclose(found[part], expected[part], rtol=1e-9, atol=1e-12, err_msg=part)

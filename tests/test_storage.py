@@ -36,7 +36,7 @@ def test_a_loaded_model_is_the_same_model(model, tmp_path):
 
 
 def test_format_1_opens():
-    model = load(Path(__file__).parent / "fixtures" / "format-1.npz")
+    model = load(Path(__file__).parent / "fixtures" / "format-1" / "table.npz")
     assert (model.feature_names, model.metric.name, model.sizes.tolist()) == (("age", "income"), "standardized", [2, 2])
     assert_allclose(model.centers, [[20, 1000], [60, 5000]])
     assert_allclose(model.transform([[20, 1000]]), [[0, np.hypot(40 / 401**0.5, 2)]], atol=1e-12)

@@ -32,6 +32,11 @@ def peers(X, start):
     return found
 
 
+def timed(run):
+    started = time.perf_counter()
+    return run(), time.perf_counter() - started
+
+
 def best_times(entrants, seconds=0.5):
     """Each entrant's best time over interleaved rounds. Slow ones run once; warm them up first."""
     times = {name: [] for name in entrants}

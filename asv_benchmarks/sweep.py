@@ -65,16 +65,16 @@ def main():
     parser.add_argument("--chart", metavar="FILE.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    rivals, leads = peers if options.against == "peers" else engines, {}
+    others_for, leads = peers if options.against == "peers" else engines, {}
     for dtype in np.float32, np.float64:
-        for run in rivals(X := generate("uniform", 2000, 12, dtype), X[:4]).values():
+        for run in others_for(X := generate("uniform", 2000, 12, dtype), X[:4]).values():
             run()
     for place, (n, d, k) in enumerate(SHAPES, options.shift):
         if n * (d + 8) * k > options.most_work:
             continue
         X = generate(kind := ["groups", "uniform"][place % 2], n, d, [np.float32, np.float64][place // 2 % 2])
         (ours := partial(lloyd, "kmeansjit", X, X[:k]))()
-        times = best_times({"ours": ours} | rivals(X, X[:k]))
+        times = best_times({"ours": ours} | others_for(X, X[:k]))
         own = times.pop("ours")
         leads[f"{n:,} x {d}, k={k}"] = min(times.values()) / own
         others = "  ".join(f"{name} {times[name] / own:.2f}" for name in sorted(times, key=times.get))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from samples import engine_name
 
-from kmeansjit.engines.engine import Engine
+from kmeansjit.assign.engine import Engine
 
 settings.register_profile(
     "seeded",

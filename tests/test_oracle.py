@@ -17,11 +17,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 
 from kmeansjit import BisectingKMeans, Result, kmeans, metrics
+from kmeansjit.assign.assigner import Assigner
+from kmeansjit.assign.engine import Engine
+from kmeansjit.assign.layout import Layout
 from kmeansjit.builtin.metrics import METRICS
-from kmeansjit.engines.choice import Chooser
-from kmeansjit.engines.engine import Engine
-from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import table_of
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.table import table_of
 
 
 def uneven_rows(n, d, seed=0):
@@ -236,7 +237,9 @@ def problems_that_pick(engine, **use):
     for (n, d, k), (name, holder) in product(SHAPES, [*USUAL, ("cosine", scipy.sparse.csr_array)]):
         X = uneven_rows(n, d).astype(np.float32)
         table = table_of(holder(X))
-        if engine_name(Chooser(table, Measure(METRICS[name], table), **use).kind(k)) == engine:
+        assigner = Assigner(Layout(table, **use), CompiledMetric(METRICS[name], table))
+        assigner.job.k = k
+        if engine_name(assigner._cheapest()[0]) == engine:
             found.setdefault((name, holder), (name, X, holder(X), k))
     return found.values() or pytest.skip(f"nothing here takes the {engine} engine on this CPU")
 
@@ -254,7 +257,7 @@ def test_default_fits_at_sizes_that_take(engine, engines_used):
 
 @pytest.mark.parametrize("engine", ["rowwise", "direct", "dense", "grouped", "screened", "sparse"])
 def test_predict_and_transform_at_sizes_that_take(engine, engines_used):
-    for name, X, held, k in problems_that_pick(engine, kept=False):
+    for name, X, held, k in problems_that_pick(engine, kept=False, repeated=False):
         model = Result.from_centers(uneven_rows(k, X.shape[1], seed=1).astype(np.float32), name)
         engines_used.clear()
         costs = TABLE[name].costs(X.astype(float), model.centers.astype(float), None)

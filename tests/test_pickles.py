@@ -1,6 +1,7 @@
 """Pickled models, from this version of Python and from others."""
 
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,10 @@ import released_models
 from custom_metrics import METRICS, X
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeansjit import load
-from kmeansjit.contracts import pickling
+import kmeansjit
+from kmeansjit import TimeLimit, choose_k, load
+from kmeansjit.builtin.metrics import METRICS as METRIC_NAMES
+from kmeansjit.compiler import pickling
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 HERE = Path(__file__).parent
@@ -63,3 +66,15 @@ def test_released_files_open_whole(name):
     found, expected = released_models.contents(load(RELEASED / f"{name}.npz")), released()[name][1]
     for part in found.keys() - {"labels", "history", "kept centers"}:  # which a file does not hold
         assert_allclose(found[part], expected[part], rtol=1e-9, atol=1e-12, err_msg=part)
+
+
+def test_new_pickles_name_only_public_things():
+    models = [model for model, _ in released().values()]
+    models += [
+        *released_models.fitted().values(),
+        choose_k(X, [2, 3]),
+        TimeLimit(1),
+        *map(kmeansjit.metrics.named, METRIC_NAMES),
+    ]
+    named = set(re.findall(rb"kmeansjit[a-z_.]*", pickle.dumps(models)))
+    assert named == {b"kmeansjit", b"kmeansjit.contracts"}

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from samples import blobs
 
 from kmeansjit import KMeans, MiniBatchKMeans, Seeder, TimeLimit, kmeans
+from kmeansjit.compiler.jit import Kernel
 from kmeansjit.contracts import time_left
-from kmeansjit.kernels.jit import Kernel
 
 X = blobs(30_000, 24, 50, spread=3, dtype=np.float32)
 

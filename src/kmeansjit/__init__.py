@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kmeansjit import metrics
-from kmeansjit.analysis import choose_k, silhouette_samples, silhouette_score
+from kmeansjit.analysis import Choice, choose_k, silhouette_samples, silhouette_score
 from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
 from kmeansjit.builtin.plugin import hookimpl
 from kmeansjit.builtin.stopping import TimeLimit
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BisectingKMeans",
+    "Choice",
     "FewDistinctRowsWarning",
     "KMeans",
     "Metric",
@@ -37,6 +38,9 @@ __all__ = [
     "silhouette_score",
     "unregister",
 ]
+
+for _pickled in Choice, Result, TimeLimit:  # so that pickles name them by their public home
+    _pickled.__module__ = __name__
 
 
 def __getattr__(name: str) -> Any:

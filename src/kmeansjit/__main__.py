@@ -11,10 +11,9 @@ import numpy as np
 
 from kmeansjit import testing
 from kmeansjit.api import kmeans
+from kmeansjit.assign.assigner import ENGINES
+from kmeansjit.compiler import cache, target, threads
 from kmeansjit.contracts import Metric
-from kmeansjit.engines.choice import ENGINES
-from kmeansjit.kernels import cache, threads
-from kmeansjit.kernels.intrinsics import target
 from kmeansjit.registry import KINDS, catalog
 
 _CHECKS: dict[str, Any] = {

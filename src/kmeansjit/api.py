@@ -1,37 +1,18 @@
-"""The plain functions: options in, plugins resolved, the driver run, a result out."""
+"""The plain functions."""
 
-import warnings
 from typing import Any
 
-import numpy as np
-
-from kmeansjit import driver, options
-from kmeansjit.backends.inputs import as_matrix, is_sparse
+from kmeansjit import options
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
-from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.fitting import fit_kmeans, warn_if_empty
 from kmeansjit.options import DEFAULT_TOL, Options
-from kmeansjit.planning import plan_of, schedule_of
-from kmeansjit.progress import shown
-from kmeansjit.result import Result, result_of
+from kmeansjit.result import Result
 
 
 class FewDistinctRowsWarning(UserWarning):
     """Some clusters are empty, because the data has fewer distinct rows than clusters."""
-
-
-def warn_if_empty(result: Result, category: type[Warning]) -> None:
-    if (n_filled := np.count_nonzero(result.weights)) < len(result.weights):
-        message = f"X has only {n_filled} distinct rows, so {len(result.weights) - n_filled} clusters are empty"
-        warnings.warn(f"{message}; lower n_clusters", category, stacklevel=3)
-
-
-def fit(X: Any, sample_weight: Any, given: Options) -> Result:
-    with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
-        schedule, rng = schedule_of(given, bar.observer), options.generator(given.random_state)
-        rows = options.rows_or_advice(X, sample_weight, given)
-        plan = plan_of(given, schedule, rows, X)._replace(announce=bar.announce)
-        return result_of(X, rows, *driver.fit(rows, plan, rng), given)
 
 
 def kmeans(
@@ -85,11 +66,7 @@ def kmeans(
         keep_costs: keep each row's cost in ``result.costs``.
         keep_centers: keep each iteration's centers in ``result.history``.
     """
-    given = Options(
-        n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, random_state, algorithm, n_threads,
-        verbose, trim, nan_policy, size_min, size_max, memory_limit, keep_costs, keep_centers,
-    )  # fmt: skip
-    result = fit(X, sample_weight, given)
+    result = fit_kmeans(X, sample_weight, Options.of(locals()))
     warn_if_empty(result, FewDistinctRowsWarning)
     return result
 

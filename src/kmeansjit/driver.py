@@ -14,6 +14,7 @@ from kmeansjit.contracts import (
     CenterRule,
     Floats,
     Indices,
+    Iteration,
     Progress,
     Refiner,
     Rows,
@@ -23,7 +24,7 @@ from kmeansjit.contracts import (
     StoppingRule,
 )
 from kmeansjit.contracts.clock import time_left, until
-from kmeansjit.sampling import unforeseen_cost
+from kmeansjit.seeding.sampling import unforeseen_cost
 
 _MOST_REPAIRS = 5
 """Each finds the rare rows on one scale of distance. Heavy tails take two or three."""
@@ -31,13 +32,6 @@ _FUTILE_REFILLS = 2
 """After this many refills in a row that only rename clusters, the rows are taken to be too few."""
 _SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
-
-
-class Iteration(NamedTuple):
-    """One line of a run's history: the inertia of the centers it began with, and those centers if they are kept."""
-
-    inertia: float
-    centers: Floats | None
 
 
 class Schedule(NamedTuple):

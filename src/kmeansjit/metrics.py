@@ -5,8 +5,8 @@ import math
 from numpy.typing import ArrayLike
 
 from kmeansjit.builtin.maps import whitening
+from kmeansjit.compiler.authored import jitted
 from kmeansjit.contracts import Metric
-from kmeansjit.kernels.authored import jitted
 from kmeansjit.registry import named_metric as named
 
 __all__ = ["jitted", "mahalanobis", "minkowski", "named"]

@@ -2,19 +2,21 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.backends.frames import column_labels, column_order
-from kmeansjit.backends.inputs import MissingValueError, as_matrix, is_sparse, numbers
-from kmeansjit.backends.reading import NO_DIRECTION, outside_domain
+from kmeansjit.assign.assigner import ALGORITHMS
 from kmeansjit.builtin.centers import CENTER_RULES, center_rule
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
-from kmeansjit.engines.choice import ALGORITHMS
+from kmeansjit.data.arrays import as_matrix, is_sparse, numbers
+from kmeansjit.data.checks import MissingValueError
+from kmeansjit.data.dataset import NO_DIRECTION, outside_domain
+from kmeansjit.data.frames import column_labels, column_order
 from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
 
 DEFAULT_TOL = 1e-4
@@ -44,15 +46,18 @@ class Options(NamedTuple):
     memory_limit: Any = None
     keep_costs: bool = False
     keep_centers: bool = False
+    takes_nan_policy: bool = False
+    """Whether an error may advise that option."""
 
     @property
     def has_size_limits(self) -> bool:
         return self.size_min is not None or self.size_max is not None
 
     @classmethod
-    def of(cls, estimator: Any) -> Options:
-        own = vars(estimator)
-        return cls(**{name: own[name] for name in cls._fields if name in own})
+    def of(cls, named: Mapping[str, Any]) -> Options:
+        """From a function's arguments or an estimator's attributes."""
+        own = {name: named[name] for name in cls._fields if name in named}
+        return cls(**own, takes_nan_policy="nan_policy" in own)
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -129,21 +134,18 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
         _optional("size_max", given.size_max, 1),
         _optional("memory_limit", given.memory_limit, 1),
     )
-    rows: Rows = manager().hook.kmeansjit_backend(request=request)
+    try:
+        rows: Rows = manager().hook.kmeansjit_backend(request=request)
+    except MissingValueError as error:
+        raise ValueError(
+            str(error) + ', or pass nan_policy="omit" to skip such rows' * given.takes_nan_policy
+        ) from None
     rule = rows.metric.center
     if isinstance(rule, CenterRule) and rule.needs_whole_clusters and not rows.one_block:
         raise ValueError(f"{type(rule).__name__} centers need all rows in one block, unlike {type(rows).__name__}'s")
     if n_clusters > rows.n_rows and n_clusters > (n := getattr(rows, "n_input_rows", rows.n_rows)):
         raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}: X has too few rows")
     return rows
-
-
-def rows_or_advice(X: Any, sample_weight: Any, given: Options) -> Rows:
-    """``rows_of``, for callers that take ``nan_policy``."""
-    try:
-        return rows_of(X, sample_weight, given)
-    except MissingValueError as error:
-        raise ValueError(f'{error}, or pass nan_policy="omit" to skip such rows') from None
 
 
 def given_centers(init: Any, rows: Rows, n_clusters: int, columns: tuple[Any, ...] | None = None) -> Floats:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,29 +19,31 @@ from kmeansjit.options import Options
 
 
 class _Effort(NamedTuple):
-    """The search for a start works on ``rows_each`` rows a cluster, and at least ``least_rows``, until an iteration
-    gains less than ``rough_tol`` of the inertia. Past ``two_levels_from`` rows * features * clusters, k-means++ would
-    take as long as all the rest. A sample is drawn again if it failed to foresee ``tolerated_miss`` of the inertia."""
-
     rows_each: int
+    """The search for a start works on a sample of this many rows a cluster, and of at least ``least_rows``."""
     least_rows: int
-    rough_tol: float
-    refiner: str | None
-    two_levels_from: float
     tolerated_miss: float
+    """A sample is drawn again if it failed to foresee this share of the inertia."""
+    seeder: Any
+    two_levels_from: float
+    """Past so many rows * features * clusters, k-means++ would take as long as all the rest."""
+    rough_tol: float
+    """The search iterates until it gains less than this share of the inertia."""
+    refiner: str | None
+    most_refined: float
+    """Clusters * features. Refinement takes about 256 bytes for each."""
+    ending: Literal["sample", "crawl", "exact"]
+    """Whether a fit ends with the search, or goes on over all rows until gains crawl, or until ``tol`` says so."""
 
 
 EFFORTS = {
-    "draft": _Effort(64, 4096, 3e-3, None, 2e8, 3e-2),
-    "standard": _Effort(256, 16_384, 3e-4, "swap", 2.5e9, 3e-3),
-    "thorough": _Effort(1024, 65_536, 1e-4, "long-swap", math.inf, 1e-3),
+    "draft": _Effort(64, 4096, 3e-2, Seeder(partial(plusplus, n_trials=3)), 2e8, 3e-3, None, 0, "sample"),
+    "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl"),
+    "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact"),
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _FEW_RESTARTS = 3
-_MOST_REFINED_VALUES = 2**22
-"""Clusters * features. Refinement takes about 256 bytes for each, which only a thorough fit spends past this."""
-_DRAFT_SEEDER = Seeder(partial(plusplus, n_trials=3))
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
@@ -87,8 +89,8 @@ class _Auto:
     """Each method gives one option: as it was set, or else what suits these rows and the other options."""
 
     def __init__(self, given: Options, rows: Rows) -> None:
-        self.given, self.rows, self.effort = given, rows, options.one_of("effort", given.effort, EFFORTS)
-        self.level, self.draft = EFFORTS[self.effort], self.effort == "draft"
+        self.given, self.rows, self.effort = given, rows, EFFORTS[options.one_of("effort", given.effort, EFFORTS)]
+        self.draft = self.effort.ending == "sample"
         self.from_array = options.is_array(given.init)
         self.sized = given.has_size_limits
         # Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows.
@@ -101,17 +103,17 @@ class _Auto:
         given, rows = self.given, self.rows
         if self.from_array:
             return None
-        if self.effort == "thorough" and has_line_optimum(rows) and not given.trim and not self.sized:
+        if self.effort.ending == "exact" and has_line_optimum(rows) and not given.trim and not self.sized:
             return "line"
-        too_large = self.effort == "standard" and given.n_clusters * rows.n_features > _MOST_REFINED_VALUES
+        too_large = given.n_clusters * rows.n_features > self.effort.most_refined
         possible = rows.offers("survey") or (rows.offers("sample") and not rows.one_block)
-        return self.level.refiner if possible and not too_large and not self.restarts_instead else None
+        return self.effort.refiner if possible and not too_large and not self.restarts_instead else None
 
     def _sample_size(self) -> int | None:
         rows = self.rows
         if not rows.offers("sample") or self.from_array or self.refine == "line":
             return None
-        size = max(self.level.rows_each * self.given.n_clusters, self.level.least_rows)
+        size = max(self.effort.rows_each * self.given.n_clusters, self.effort.least_rows)
         textbook = self.given.refine is None and not self.draft
         if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
             return size
@@ -125,9 +127,9 @@ class _Auto:
         if given.trim or not (self.sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
             return "random"
         work = (self.sample_size or rows.n_rows) * rows.n_features * given.n_clusters
-        if work > self.level.two_levels_from and (self.draft or self.refine is not None):
+        if work > self.effort.two_levels_from and (self.draft or self.refine is not None):
             return "two-level"
-        return _DRAFT_SEEDER if self.draft else "k-means++"
+        return self.effort.seeder
 
     def reseeder(self) -> Seeder | None:
         """Rare rows need k-means++, whatever was quicker for the first sample."""
@@ -139,13 +141,13 @@ class _Auto:
             return 1 if self.from_array and self.refine is None else n_init
         if self.refine is not None or self.from_array or self.draft:
             return 1
-        if self.effort == "thorough" or self.init() == "random":
+        if self.effort.ending == "exact" or self.init() == "random":
             return _RESTARTS
         return _FEW_RESTARTS if self.restarts_instead else 1
 
     def schedules(self, schedule: Schedule) -> tuple[Schedule, Schedule, bool]:
         """For the last run and for the rough ones, and whether the last is over all rows."""
-        rough = schedule._replace(rules=SLOWING, tol=self.level.rough_tol, keep_centers=False)
+        rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False)
         finish = not self.draft or self.sized
         if not options.is_auto(self.given.stop):
             return schedule, rough, finish
@@ -153,7 +155,7 @@ class _Auto:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
                 return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
             schedule = schedule._replace(rules=SLOWING, tol=rough.tol)
-        elif self.effort == "standard" and self.refine is not None and schedule.tol:
+        elif self.effort.ending == "crawl" and self.refine is not None and schedule.tol:
             schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
         return schedule, rough, finish
 
@@ -173,7 +175,7 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
         auto.sample_size,
         finish,
         keep_order=auto.from_array,
-        tolerated_miss=auto.level.tolerated_miss,
+        tolerated_miss=auto.effort.tolerated_miss,
         reseeder=auto.reseeder(),
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.analysis import Choice, silhouette_samples
-from kmeansjit.backends.frames import column_order
-from kmeansjit.backends.inputs import as_matrix, is_sparse
 from kmeansjit.contracts import Floats, Indices
+from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.frames import column_order
 from kmeansjit.describing import names_of
 from kmeansjit.result import Result, fingerprint
 

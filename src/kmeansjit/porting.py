@@ -1,12 +1,13 @@
 """The library's own checks and its kernel cache, for back ends on other hardware."""
 
-from kmeansjit.backends.inputs import as_matrix, as_weights, check_shape, checked_centers
 from kmeansjit.builtin.centers import Median
-from kmeansjit.engines.measure import params_of
-from kmeansjit.engines.tables import row_indices
-from kmeansjit.kernels.cache import stored
-from kmeansjit.kernels.digest import digest
-from kmeansjit.sampling import sampling_rates
+from kmeansjit.compiler.cache import stored
+from kmeansjit.compiler.digest import digest
+from kmeansjit.costs.compiled import params_of
+from kmeansjit.data.arrays import as_matrix, check_shape
+from kmeansjit.data.checks import as_weights, checked_centers
+from kmeansjit.data.subsets import row_indices
+from kmeansjit.seeding.sampling import sampling_rates
 
 __all__ = [
     "Median",

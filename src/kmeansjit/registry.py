@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from kmeansjit import hookspecs
 from kmeansjit.builtin import plugin
 from kmeansjit.builtin.centers import center_rule
-from kmeansjit.contracts import CenterRule, Metric
-from kmeansjit.kernels.digest import digest
+from kmeansjit.compiler.digest import digest
+from kmeansjit.contracts import CenterRule, Metric, hookspecs
 
 KINDS = {"metric": "metrics", "init": "seeders", "stop": "stopping_rules", "refine": "refiners"}
 """Each option that takes a name, and the hook that supplies the names."""

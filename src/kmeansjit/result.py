@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit import describing, options, storage
-from kmeansjit.backends.frames import check_names, feature_names
-from kmeansjit.backends.inputs import as_matrix, as_weights, is_sparse
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.backends.reading import no_direction, read
-from kmeansjit.contracts import Floats, Indices, Metric, Rows, Tree
-from kmeansjit.driver import Iteration, Outcome, Run
-from kmeansjit.engines.tables import take
-from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.contracts import Floats, Indices, Iteration, Metric, Tree
+from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.checks import as_weights
+from kmeansjit.data.dataset import no_direction, read
+from kmeansjit.data.frames import check_names, feature_names
+from kmeansjit.data.subsets import take
 from kmeansjit.registry import manager
 
 if TYPE_CHECKING:
@@ -79,14 +79,14 @@ class Result:
         metric = options.metric_of(metric)
         if metric.fit is not None and metric.params is None and metric.encode is not None:
             raise ValueError(f"{metric!r} is fitted to data; pass a fitted result's metric, or give it params")
-        reading = read(centers, metric if metric.decode or metric.unit_rows else replace(metric, encode=None))
+        dataset = read(centers, metric if metric.decode or metric.unit_rows else replace(metric, encode=None))
         if metric.unit_rows and metric.decode is None:  # the cost compares unit vectors
-            values = take(reading.table, np.arange(reading.table.n))
+            values = take(dataset.table, np.arange(dataset.table.n))
         else:
             values = matrix.toarray() if is_sparse(matrix := as_matrix(centers)) else matrix
-        metric, k = replace(reading.metric, encode=metric.encode), len(values)
+        metric, k = replace(dataset.metric, encode=metric.encode), len(values)
         blank = np.zeros(k, np.intp), np.zeros(k), np.zeros(k)
-        return cls(values.astype(reading.dtype), metric, *blank, feature_names=feature_names(centers))
+        return cls(values.astype(dataset.dtype), metric, *blank, feature_names=feature_names(centers))
 
     def __repr__(self) -> str:
         (k, d), ending = self.centers.shape, "converged" if self.converged else f"stopped by {self.stopped_by}"
@@ -186,29 +186,3 @@ def fingerprint(matrix: Any) -> bytes:
 def _on_block(labeler: Labeler, method: str, centers: Any, block: Any, first_row: int) -> Any:
     call: Callable[..., Any] = getattr(replace(labeler, first_row=first_row), method)
     return call(block, centers)
-
-
-def result_of(X: Any, rows: Rows, run: Run, outcome: Outcome, given: options.Options) -> Result:
-    history, metric = run.history, rows.metric
-    if given.keep_centers:
-        history = [line._replace(centers=metric.decoded(np.asarray(line.centers)[outcome.order])) for line in history]
-    return Result(
-        centers=outcome.shown,
-        metric=metric,
-        labels=rows.labels(outcome.centers),
-        inertia=outcome.step.inertia,
-        sizes=rows.sizes(outcome.centers),
-        weights=outcome.step.weights.copy(),
-        inertias=outcome.step.costs.copy(),
-        n_iter=len(history),
-        converged=run.converged,
-        stopped_by=run.stopped_by,
-        history=history,
-        costs=rows.costs(outcome.centers) if given.keep_costs else None,
-        feature_names=feature_names(X),
-        scales=np.empty(0) if rows.sparse else describing.feature_scales(rows),
-        cutoff=rows.cutoff,
-        nan_policy=given.nan_policy,
-        n_threads=given.n_threads,
-        fingerprint=fingerprint(as_matrix(X, sparse_frames=False)) if given.has_size_limits else None,
-    )

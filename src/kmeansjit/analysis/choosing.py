@@ -8,19 +8,17 @@ import numpy as np
 
 from kmeansjit import driver, options
 from kmeansjit.analysis.silhouette import silhouettes
-from kmeansjit.backends.labeling import label_once
+from kmeansjit.assign.assigner import label_once
+from kmeansjit.assign.distances import all_distances
 from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.seeders import plusplus
+from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder
-from kmeansjit.engines.buffers import frozen
-from kmeansjit.engines.distances import all_distances
-from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import dense
-from kmeansjit.kernels.table import Table
-from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.table import Table, dense
+from kmeansjit.fitting import fitting
 from kmeansjit.options import Options
-from kmeansjit.planning import plan_of, schedule_of
-from kmeansjit.result import Result, result_of
+from kmeansjit.result import Result
 
 SILHOUETTE_ROWS = 10_000
 _LOOKAHEAD = 3
@@ -71,15 +69,15 @@ def _elbows(ks: Indices, inertia: Floats) -> Floats:
     return np.concatenate([[np.nan], slopes / after[1:]])
 
 
-def _davies_bouldin(rows: MemoryRows, measure: Measure, centers: Floats, labels: Indices) -> float:
+def _davies_bouldin(rows: MemoryRows, compiled: CompiledMetric, centers: Floats, labels: Indices) -> float:
     """Davies and Bouldin (1979): how wide clusters are for their distance from the most similar other."""
     table, k = rows.table, len(centers)
-    own = measure.distances(measure.costs(table, measure.centers(centers), labels))
+    own = compiled.distances(compiled.costs(table, compiled.centers(centers), labels))
     weights = np.bincount(labels, table.weights if len(table.weights) else None, k)
     if (filled := weights > 0).sum() < 2:
         return np.nan
     widths = np.bincount(labels, own * table.weights if len(table.weights) else own, k)[filled] / weights[filled]
-    between = Measure(rows.metric, points := dense(centers[filled].astype(measure.dtype)))
+    between = CompiledMetric(rows.metric, points := dense(centers[filled].astype(compiled.dtype)))
     gaps = all_distances(points, between, between.centers(centers[filled]))[0].astype(float)
     np.fill_diagonal(gaps, np.inf)
     return float(((widths + widths[:, None]) / np.where(gaps > 0, gaps, np.inf)).max(axis=1).mean())
@@ -112,32 +110,30 @@ def choose_k(
     wanted = np.unique([options.whole_number("each of ks", k) for k in ks])
     if not len(wanted):
         raise ValueError("ks is empty; give the numbers of clusters to compare, such as range(2, 21)")
-    given = Options(int(wanted[-1]), metric, nan_policy=nan_policy, n_threads=n_threads)
-    rng, most_rows = options.generator(random_state), options.whole_number("silhouette_rows", silhouette_rows, 2)
-    with ThreadLimit(options.thread_count(n_threads)):
-        if not isinstance(rows := options.rows_or_advice(X, sample_weight, given), MemoryRows):
+    given = Options.of(locals() | {"n_clusters": int(wanted[-1])})
+    most_rows = options.whole_number("silhouette_rows", silhouette_rows, 2)
+    with fitting(X, sample_weight, given) as fit:
+        if not isinstance(rows := fit.rows, MemoryRows):
             raise TypeError("choose_k needs X in memory; pass a sample of its rows")
         beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
         fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
-        sample, measure = _as_copies(rows, most_rows, rng), Measure(rows.metric, rows.table)
+        sample, compiled = _as_copies(rows, most_rows, fit.rng), CompiledMetric(rows.metric, rows.table)
         runs, inertia, labelings, widths, centers = {}, [], [], [], None
         for k in fitted.tolist():
-            own = given._replace(n_clusters=k, init=_grown(centers))
-            run, outcome = driver.fit(rows, plan_of(own, schedule_of(own), rows, X), rng)
+            run, outcome = fit._replace(given=given._replace(n_clusters=k, init=_grown(centers))).search()
             runs[k], centers = run, outcome.centers
             inertia.append(outcome.step.inertia)
             if k in wanted:
                 labels = rows.labels(centers)[rows.input_rows].ravel()
-                labelings.append(label_once(sample, measure, measure.centers(centers)))
-                widths.append(_davies_bouldin(rows, measure, centers, labels))
+                labelings.append(label_once(sample, compiled, compiled.centers(centers)))
+                widths.append(_davies_bouldin(rows, compiled, centers, labels))
         copies = sample.weights if len(sample.weights) else None
-        silhouette = np.average(silhouettes(sample, measure, labelings), axis=1, weights=copies)
+        silhouette = np.average(silhouettes(sample, compiled, labelings), axis=1, weights=copies)
         silhouette[wanted == 1] = np.nan
         places = fitted.searchsorted(wanted)
         within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
         best = int(wanted[np.nan_to_num(elbow).argmax()] if inertia[0] else wanted[0])
-        outcome = driver.settle(rows, runs[best].centers, keep_order=False)
-        model = result_of(X, rows, runs[best], outcome, given)
+        model = fit.result(runs[best], driver.settle(rows, runs[best].centers, keep_order=False))
     with np.errstate(divide="ignore", invalid="ignore"):
         n_copies = max(rows.total_weight, rows.n_rows)
         ratio = np.where(wanted > 1, (inertia[0] - within) / (wanted - 1) / within * (n_copies - wanted), np.nan)

@@ -7,22 +7,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit import options
-from kmeansjit.backends.inputs import as_matrix, check_values
-from kmeansjit.backends.reading import read
+from kmeansjit.assign.distances import all_distances
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
+from kmeansjit.compiler.jit import Array, kernel
+from kmeansjit.compiler.threads import ThreadLimit, workers_for
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.engines.buffers import aligned, ceil_div, frozen
-from kmeansjit.engines.distances import all_distances
-from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.tables import subset, table_of, take, without_empty_columns
-from kmeansjit.kernels.distances import sum_by_group
-from kmeansjit.kernels.table import CHUNK, Sparse, Table
-from kmeansjit.kernels.threads import ThreadLimit, workers_for
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.checks import check_values
+from kmeansjit.data.dataset import read
+from kmeansjit.data.subsets import subset, take, without_empty_columns
+from kmeansjit.data.table import CHUNK, Sparse, Table, load_chunk, table_of
 
 _BLOCK_VALUES = 1 << 20
 """Distances held at a time, to stay in the last cache."""
 
 
-def silhouettes(table: Table, measure: Measure, labelings: Sequence[Indices]) -> Floats:
+@kernel
+def sum_by_group(part: int, worker: int, distances: Array, groups: Array, weights: Array, sums: Array) -> None:
+    """Add each row of ``distances`` (n, width), weighted, to ``sums[groups[g, i]]``, for each grouping ``g``.
+
+    A part is one grouping and one chunk of columns. Groupings use different rows of ``sums``.
+    """
+    (n, width), g, start = distances.shape, part % len(groups), part // len(groups) * CHUNK
+    for i in range(n):
+        own, at = load_chunk(distances, i * width + start, width - start), groups[g, i] * sums.shape[1] + start
+        simd.store(sums, at, simd.load(sums, at, CHUNK) + simd.convert(own, np.float64) * weights[i])
+
+
+def silhouettes(table: Table, compiled: CompiledMetric, labelings: Sequence[Indices]) -> Floats:
     """(labelings, n). Each distance is taken once, however many labelings there are.
 
     A weight counts as that many copies of a row, and a weight below 1 as part of one.
@@ -36,9 +50,9 @@ def silhouettes(table: Table, measure: Measure, labelings: Sequence[Indices]) ->
     width = min(max(_BLOCK_VALUES // max(n, table.d) // 32, 1) * 32, 512)
     for start in range(0, n, width):
         rows = np.arange(start, min(start + width, n))
-        distances, failed = all_distances(table, measure, measure.centers(take(table, rows)))
+        distances, failed = all_distances(table, compiled, compiled.centers(take(table, rows)))
         if failed >= 0:
-            raise measure.no_finite_cost(failed)
+            raise compiled.no_finite_cost(failed)
         sums, columns = aligned((len(sizes), width), float, zeroed=True), rows - start
         distances[rows, columns] = 0
         n_parts, n_workers = len(groups) * ceil_div(len(rows), CHUNK), workers_for(groups.size * width / 3)
@@ -72,11 +86,11 @@ def _of_rows(
             rows = rows[np.sort(options.generator(random_state).choice(len(rows), sample_size, replace=False))]
         if not 1 < (k := len(np.unique(labels := np.asarray(labels)[rows]))) < len(rows):
             raise ValueError(f"a silhouette needs from 2 to n - 1 distinct labels, but {len(rows)} rows have {k}")
-        reading = read(X, metric, clustered, omit=True)
-        if len(gappy := reading.omitted[clustered[reading.omitted]]):
+        dataset = read(X, metric, clustered, omit=True)
+        if len(gappy := dataset.omitted[clustered[dataset.omitted]]):
             check_values(table_of(matrix[gappy[:1]]), X, first_row=int(gappy[0]))
-        table = reading.table if len(rows) == len(clustered) else subset(reading.table, rows)
-        return rows, silhouettes(table, Measure(reading.metric, table), [labels])[0]
+        table = dataset.table if len(rows) == len(clustered) else subset(dataset.table, rows)
+        return rows, silhouettes(table, CompiledMetric(dataset.metric, table), [labels])[0]
 
 
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", n_threads: int | None = None) -> Floats:

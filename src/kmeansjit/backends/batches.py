@@ -1,6 +1,7 @@
 """Mini-batch k-means (Sculley, 2010) as a back end: each assignment sees new rows, and means remember the old."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ class Memory:
 
     def __init__(self, n_clusters: int) -> None:
         self.counts, self.rows_seen = np.zeros(n_clusters), 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, (), vars(self)
 
 
 class Batches(Rows):
@@ -46,9 +50,9 @@ class Batches(Rows):
     def _is_needed(self, starved: Indices, centers: Floats, step: Step) -> NDArray[np.bool]:
         """Whether each one's rows, moved to the nearest center that stays, would cost more than an average cluster."""
         counts = self._memory.counts
-        if not counts[starved].any() or not self._batch.offers("holding", "costs"):
+        if not counts[starved].any() or not self._batch.offers("from_points", "costs"):
             return np.zeros(len(starved), bool)
-        moved, staying = self._batch.holding(centers[starved]), np.delete(centers, starved, axis=0)
+        moved, staying = self._batch.from_points(centers[starved]), np.delete(centers, starved, axis=0)
         moved.expect(1)
         moved.assign(staying)
         gaps = np.asarray(moved.on_host(moved.costs(staying)))

@@ -7,30 +7,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeansjit.assign.assigner import Assigner
+from kmeansjit.assign.distances import all_distances
+from kmeansjit.assign.engine import Engine
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.routed import RoutedEngine
+from kmeansjit.compiler.threads import in_threads, workers_for
+from kmeansjit.constraints.sized import SizedEngine, SizeLimits
+from kmeansjit.constraints.trimming import trimmed_rows
 from kmeansjit.contracts import Floats, Indices, Step, Tree
-from kmeansjit.engines.choice import Chooser
-from kmeansjit.engines.distances import all_distances
-from kmeansjit.engines.engine import Engine
-from kmeansjit.engines.layout import gathered
-from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.moments import Moments, tally
-from kmeansjit.engines.ordering import grouped_by
-from kmeansjit.engines.routed import RoutedEngine
-from kmeansjit.engines.sized import SizedEngine, SizeLimits
-from kmeansjit.engines.tables import dense, take
-from kmeansjit.engines.trimming import trimmed_rows
-from kmeansjit.kernels.medians import cluster_medians
-from kmeansjit.kernels.moments import COST, COUNT, DOUBT, WEIGHT
-from kmeansjit.kernels.table import Table
-from kmeansjit.kernels.threads import in_threads, workers_for
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.ordering import grouped_by
+from kmeansjit.data.subsets import gathered, take
+from kmeansjit.data.table import Table, dense
+from kmeansjit.update.medians import cluster_medians
+from kmeansjit.update.sums import COST, COUNT, MAGNITUDE, WEIGHT, ClusterSums, tally
 
 _LOST_DIGITS = 2.0**20
 """If the sums behind an inertia are this much larger than it is, it is summed again row by row."""
 _ALWAYS_TRIMMED, _TRIMMING_PERIOD = 4096, 8
 _MATRIX_SIZE = 1 << 16
 """Costs held at a time, to stay in cache."""
-_REVIEWS = frozenset({1, 3, 8, 20})
-"""An engine is judged after this many assignments."""
 
 
 class Labeling(NamedTuple):
@@ -42,9 +39,14 @@ class Labeling(NamedTuple):
     tree: Tree | None = None
     lean: bool = False
 
+    def special_engine(self, rows: Layout, compiled: CompiledMetric, k: int) -> Engine | None:
+        if self.tree is not None:
+            return RoutedEngine(rows, compiled, k, self.tree)
+        return SizedEngine(rows, compiled, self.limits) if self.limits and self.limits.n_clusters == k else None
+
 
 class AssignedBlock:
-    """Implements ``contracts.Block``. Costs are the reference's, before the measure's ``cost_scale``."""
+    """Implements ``contracts.Block``. Costs are the reference's, before ``cost_scale``."""
 
     engine: Engine
     input_rows: Indices | None = None
@@ -58,41 +60,22 @@ class AssignedBlock:
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
 
-    def __init__(self, table: Table, measure: Measure, labeling: Labeling) -> None:
-        self.chooser = Chooser(table, measure, labeling.algorithm, not labeling.lean, repeated=True)
-        if labeling.trim:  # copies of a row may lie on both sides of the cut
-            self.chooser.folded = self.chooser.plain
-        self._measure, self.metric, self._labeling = measure, measure.metric, labeling
+    def __init__(self, table: Table, compiled: CompiledMetric, labeling: Labeling) -> None:
+        self.rows = Layout(table, kept=not labeling.lean)
+        self.rows.may_deduplicate = not labeling.trim  # copies of a row may lie on both sides of the cut
+        self.assigner = Assigner(self.rows, compiled, labeling.algorithm, labeling.special_engine)
+        self._compiled, self.metric, self._labeling = compiled, compiled.metric, labeling
         self.centers = np.empty((0, table.d))
-        self._moments: Moments | None = None
-        self._age = 0
-
-    def _new_engine(self, k: int) -> Engine:
-        chooser, (_, _, limits, tree, _) = self.chooser, self._labeling
-        if tree is not None:
-            return RoutedEngine(chooser.plain, self._measure, k, tree)
-        if limits is not None and limits.n_clusters == k:
-            return SizedEngine(chooser.plain, self._measure, limits)
-        return chooser.make(chooser.kind(k), k)
-
-    def _prepare(self, k: int) -> None:
-        if k != len(self.centers):
-            self.engine, self._age, self._moments = self._new_engine(k), 0, None
-            self._earlier: Indices = self.engine.labels[:0]
-        elif self._age in _REVIEWS and (old := self.engine).has_rivals:
-            kind = self.chooser.judge(old, self._age)
-            if kind is not type(old):
-                self.engine, self._age = self.chooser.make(kind, k), 0
-                self._moments = self._moments if self.engine.layout is old.layout else None
-        self._age += 1
 
     def assign(self, centers: Floats) -> Step:
         """``centers`` must be read-only, and never change."""
-        self._prepare(len(centers))
-        engine, self.centers = self.engine, centers
-        engine.assign(self._measure.centers(centers))
-        self.labels = engine.labels
-        changed = self._sum_squares() if self._measure.euclidean else self._sum_costs()
+        if len(centers) != len(self.centers):
+            self.assigner.age = 0
+            self._sums: ClusterSums | None = None
+            self._earlier: Indices = np.empty(0, np.int32)
+        self.centers, self.labels = centers, self.assigner.assign(self._compiled.centers(centers))
+        self.engine = self.assigner.engine
+        changed = self._sum_squares() if self._compiled.euclidean else self._sum_costs()
         return Step(sum(self.report[COST].tolist()), changed, self.report[WEIGHT], self.report[COST])
 
     def _trim(self, costs: Floats | None) -> None:
@@ -110,14 +93,14 @@ class AssignedBlock:
         table, centers, stale = self.engine.table, self.centers, False
         if self._labeling.trim:
             ongoing = centers is self.latest_means and table.n >= _ALWAYS_TRIMMED
-            stale = ongoing and self._age > 2 and self._age % _TRIMMING_PERIOD > 0
+            stale = ongoing and self.assigner.age > 2 and self.assigner.age % _TRIMMING_PERIOD > 0
             self._trim(None if stale else self.costs(centers))
-        changed = self._update_moments()
+        changed = self._update_sums()
         if stale and not changed:
             self._trim(self.costs(centers))
-            changed = self._update_moments()
-        inertia, doubt = np.add.reduce(self.report[COST : DOUBT + 1], axis=1).tolist()
-        if doubt > _LOST_DIGITS * inertia:
+            changed = self._update_sums()
+        inertia, magnitude = np.add.reduce(self.report[COST : MAGNITUDE + 1], axis=1).tolist()
+        if magnitude > _LOST_DIGITS * inertia:
             self.report = tally(table, self.labels, self.costs(centers), len(centers))
         return changed
 
@@ -136,20 +119,20 @@ class AssignedBlock:
         if not fine.all():
             self.centers = self.centers[:0]
             row = int(self.engine.layout.restore(fine.astype(np.int32)).argmin())
-            raise self._measure.no_finite_cost(
-                self.first_row + (row if self.input_rows is None else self.input_rows[row])
-            )
+            row = row if self.input_rows is None else self.input_rows[row]
+            raise self._compiled.no_finite_cost(self.first_row + row)
 
-    def _update_moments(self) -> bool:
-        self._moments = self._moments or Moments(self.engine.table, self.centers)
-        changed, self.latest_means, report = self._moments.update(self.labels, self.centers)
-        if self._measure.euclidean:
+    def _update_sums(self) -> bool:
+        if self._sums is None or self._sums.table is not self.engine.table:
+            self._sums = ClusterSums(self.engine.table, self.centers)
+        changed, self.latest_means, report = self._sums.update(self.labels, self.centers)
+        if self._compiled.euclidean:
             self.report = report
         return changed
 
     def costs(self, centers: Floats) -> Floats:
         """Of each of the engine's rows to ``centers[label]``."""
-        return self._measure.costs(self.engine.table, self._measure.centers(centers), self.engine.labels)
+        return self._compiled.costs(self.engine.table, self._compiled.centers(centers), self.engine.labels)
 
     def sizes(self) -> Indices:
         if (repeats := self.engine.layout.repeats) is None:
@@ -160,12 +143,12 @@ class AssignedBlock:
         rank = order.argsort().astype(np.int32)
         self.engine.labels = gathered(rank, self.engine.labels)
         self.engine.renumber(order, rank)
-        if self._moments is not None:
-            self._moments.renumber(order, rank)
+        if self._sums is not None:
+            self._sums.renumber(order, rank)
 
     def means(self) -> tuple[Floats, Floats]:
-        if not self._measure.euclidean:
-            self._update_moments()
+        if not self._compiled.euclidean:
+            self._update_sums()
         return self.latest_means, self.report[WEIGHT]
 
     def medians(self) -> Floats:
@@ -186,12 +169,16 @@ class AssignedBlock:
             found[j] = function(take(table, rows), weights, found[j].copy())
 
         sizes = np.diff(starts)
-        in_threads(find, (-sizes).argsort()[: np.count_nonzero(sizes)].tolist(), table.n * table.d * self._measure.heft)
+        in_threads(
+            find,
+            (-sizes).argsort()[: np.count_nonzero(sizes)].tolist(),
+            table.n * table.d * self._compiled.feature_work,
+        )
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:
-        measure = self._measure
-        return all_distances(dense(rows.astype(measure.dtype)), measure, measure.centers(centers), as_costs=True)[0]
+        compiled = self._compiled
+        return all_distances(dense(rows.astype(compiled.dtype)), compiled, compiled.centers(centers), as_costs=True)[0]
 
     def total_costs(self, rows: Floats, weights: Floats, candidates: Floats) -> Floats:
         step, totals = 1 + _MATRIX_SIZE // len(candidates), np.zeros(len(candidates))
@@ -200,7 +187,7 @@ class AssignedBlock:
         return totals
 
     def costs_to(self, rows: Floats, center: Floats) -> Floats:
-        measure = self._measure
-        return measure.costs(
-            dense(rows.astype(measure.dtype)), measure.centers(center[None]), np.zeros(len(rows), "i4")
+        compiled = self._compiled
+        return compiled.costs(
+            dense(rows.astype(compiled.dtype)), compiled.centers(center[None]), np.zeros(len(rows), "i4")
         )

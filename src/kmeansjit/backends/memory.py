@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeansjit.assign.assigner import ENGINES, USUAL_PASSES, check_algorithm, label_once
 from kmeansjit.backends.block import AssignedBlock, Labeling
-from kmeansjit.backends.inputs import checked_centers
-from kmeansjit.backends.labeling import label_once
-from kmeansjit.backends.reading import Reading, read
+from kmeansjit.compiler.buffers import cut, frozen
+from kmeansjit.constraints.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
-from kmeansjit.engines.buffers import cut, frozen
-from kmeansjit.engines.choice import USUAL_PASSES, check_algorithm, takes_sparse
-from kmeansjit.engines.coverage import coverage_of
-from kmeansjit.engines.measure import Measure
-from kmeansjit.engines.merging import MergingSurvey
-from kmeansjit.engines.ordering import grouped_by, stratified
-from kmeansjit.engines.sized import MOST_SIZED_CLUSTERS, SizeLimits
-from kmeansjit.engines.survey import TileSurvey
-from kmeansjit.engines.tables import NOTHING, dense, row_indices, row_width, stored_values, subset, take
-from kmeansjit.kernels.folding import sum_hashes
-from kmeansjit.kernels.table import Sparse, Table
-from kmeansjit.sampling import Rates, draw_at, sampling_rates, stratified_draws
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.checks import checked_centers
+from kmeansjit.data.dataset import Dataset, read
+from kmeansjit.data.deduplicate import sum_hashes
+from kmeansjit.data.ordering import grouped_by
+from kmeansjit.data.subsets import row_indices, stratified, subset, take
+from kmeansjit.data.table import NOTHING, Sparse, Table, dense, row_width, stored_values
+from kmeansjit.refine.merging import MergingSurvey
+from kmeansjit.refine.survey import TileSurvey
+from kmeansjit.seeding.coverage import coverage_of
+from kmeansjit.seeding.sampling import Rates, draw_at, sampling_rates, stratified_draws
 
 _NOISE = 1e-28
 """Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
 _FREE_COLUMNS = 4
 """Sparse rows with up to this many columns, plus twice what they store, take about as much memory when dense."""
+_NEAREST = Labeling()
 _COMPARED = 1 << 14
 """Values at a time, because most unequal centers differ early."""
 
@@ -59,14 +59,16 @@ def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> Mem
     X, weights, metric, omit = *request[:3], request.nan_policy == "omit"
     whole_clusters = getattr(metric.center, "needs_whole_clusters", False)
     sized = request.size_min is not None or request.size_max is not None
-    dense_only = whole_clusters or sized or not takes_sparse(request.algorithm)
-    reading = read(X, metric, weights, omit, first_row=first_row, dense_only=dense_only)
-    measure = Measure(reading.metric, reading.table)
-    check_algorithm(request.algorithm, measure, reading.table.d)
-    if measure.sparse and whole_clusters:
+    dense_only = (
+        whole_clusters or sized or (request.algorithm in ENGINES and not ENGINES[request.algorithm].takes_sparse)
+    )
+    dataset = read(X, metric, weights, omit, first_row=first_row, dense_only=dense_only)
+    compiled = CompiledMetric(dataset.metric, dataset.table)
+    check_algorithm(request.algorithm, compiled, dataset.table.d)
+    if compiled.sparse and whole_clusters:
         raise TypeError("sparse X works only with centers that are means; pass X.toarray()")
-    labeling = Labeling(request.algorithm, request.trim, _size_limits(request, reading.table), lean=lean)
-    return MemoryRows(reading, measure, labeling)
+    labeling = Labeling(request.algorithm, request.trim, _size_limits(request, dataset.table), lean=lean)
+    return MemoryRows(dataset, labeling, compiled)
 
 
 class MemoryRows(Rows):
@@ -74,8 +76,9 @@ class MemoryRows(Rows):
 
     one_block = True
 
-    def __init__(self, reading: Reading, measure: Measure, labeling: Labeling) -> None:
-        self._input, self._measure, self._labeling, table = reading, measure, labeling, reading.table
+    def __init__(self, dataset: Dataset, labeling: Labeling = _NEAREST, compiled: CompiledMetric | None = None) -> None:
+        compiled = compiled or CompiledMetric(dataset.metric, dataset.table)
+        self._input, self._compiled, self._labeling, table = dataset, compiled, labeling, dataset.table
         self.input_rows: Indices | None = None
         """Where each row is in the input, unless none was set aside."""
         self._idle_cost = 0.0
@@ -89,25 +92,25 @@ class MemoryRows(Rows):
                 raise error
             table = subset(table, self.input_rows)
             table = table._replace(weights=NOTHING) if (table.weights == 1).all() else table
-        self.table, self.metric, self.dtype = table, reading.metric, reading.dtype
-        self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, reading.table.n
-        self.sparse = measure.sparse
+        self.table, self.metric, self.dtype = table, dataset.metric, dataset.dtype
+        self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, dataset.table.n
+        self.sparse = compiled.sparse
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
         self._unassign()
 
     def _unassign(self) -> None:
-        self._block = AssignedBlock(self.table, self._measure, self._labeling)
+        self._block = AssignedBlock(self.table, self._compiled, self._labeling)
         self._block.input_rows, self._block.first_row = self.input_rows, self._input.first_row
         self._step: Step | None = None
 
     def _like(self, table: Table) -> MemoryRows:
         """Size limits belong to all the rows, and not to a part."""
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
-        return MemoryRows(Reading(table, self.metric, self.dtype), self._measure, labeling)
+        return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self._compiled)
 
     def routed(self, tree: Tree) -> MemoryRows:
         """The same rows, labeled by the leaves that they reach."""
-        return MemoryRows(self._input, self._measure, Labeling(tree=tree))
+        return MemoryRows(self._input, Labeling(tree=tree), self._compiled)
 
     def take(self, indices: Indices) -> Floats:
         return take(self.table, row_indices(indices, self.n_rows))
@@ -146,7 +149,7 @@ class MemoryRows(Rows):
         if self._step is not None and _equal(centers, last):
             return self._step._replace(any_changed=False)
         self._step = None
-        step, scale = self._block.assign(centers), self._measure.cost_scale
+        step, scale = self._block.assign(centers), self._compiled.cost_scale
         if scale != 1:
             step = step._replace(inertia=step.inertia * scale + self._idle_cost, costs=step.costs * scale)
         self._step, self.cutoff = step, self._block.cutoff * scale
@@ -158,7 +161,7 @@ class MemoryRows(Rows):
     def shift(self, before: Floats, after: Floats) -> Floats:
         if before.shape != after.shape or before.shape[1:] != (self.n_features,):
             raise ValueError(f"cannot pair centers of shapes {before.shape} and {after.shape}")
-        return self._measure.shifts(before, after) * self._measure.cost_scale
+        return self._compiled.shifts(before, after) * self._compiled.cost_scale
 
     def _own_costs(self, centers: Floats) -> Floats:
         if np.shape(centers) != self._block.centers.shape:
@@ -167,14 +170,14 @@ class MemoryRows(Rows):
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
         engine, costs = self._block.engine, self._own_costs(centers)
-        if self._measure.sparse or len(self.table.scales):
+        if self._compiled.sparse or len(self.table.scales):
             costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
         if self._labeling.trim and _shares_a_cluster(engine.table, self._block.labels):
             costs[self._block.labels < 0] = 0  # trimmed rows are the last resort
         found: dict[bytes, int] = {}
         while len(found) < count and costs.max() > 0:
-            floor = np.partition(costs, -min(4 * count, len(costs)))[-min(4 * count, len(costs))]
-            places = np.flatnonzero(costs >= floor if floor > 0 else costs > 0)
+            threshold = np.partition(costs, -min(4 * count, len(costs)))[-min(4 * count, len(costs))]
+            places = np.flatnonzero(costs >= threshold if threshold > 0 else costs > 0)
             sources = places if engine.layout.sources is None else engine.layout.sources[places]
             for place in places[np.lexsort((sources, -costs[places]))]:
                 found.setdefault((take(engine.table, place[None]) + 0.0).tobytes(), place)
@@ -182,11 +185,11 @@ class MemoryRows(Rows):
                     break
             costs[places] *= -1
         places = np.fromiter(found.values(), np.intp)
-        return take(engine.table, places), -costs[places] * self._measure.cost_scale
+        return take(engine.table, places), -costs[places] * self._compiled.cost_scale
 
     def expect(self, n_passes: int) -> None:
         if n_passes:
-            self._block.chooser.horizon = min(n_passes, USUAL_PASSES)
+            self._block.assigner.horizon = min(n_passes, USUAL_PASSES)
         else:
             self._unassign()
 
@@ -201,12 +204,12 @@ class MemoryRows(Rows):
         labels, aside = np.full(table.n, -1, np.int32), np.ones(table.n, bool)
         labels[self.input_rows], aside[self.input_rows], aside[omitted] = own, False, False
         if len(rows := np.flatnonzero(aside)):
-            measure, table = self._measure, subset(table, rows)
-            labels[rows] = found = label_once(table, measure, measure.centers(centers), self._labeling.tree)
+            compiled, table = self._compiled, subset(table, rows)
+            labels[rows] = found = label_once(table, compiled, compiled.centers(centers), self._labeling.tree)
             if found.min() < 0:
-                raise measure.no_finite_cost(int(rows[found.argmin()]))
+                raise compiled.no_finite_cost(int(rows[found.argmin()]))
             if self._labeling.trim:
-                labels[rows[measure.costs(table, measure.centers(centers), found) > self._block.cutoff]] = -1
+                labels[rows[compiled.costs(table, compiled.centers(centers), found) > self._block.cutoff]] = -1
         return labels
 
     def label_checksum(self) -> int:
@@ -223,10 +226,10 @@ class MemoryRows(Rows):
 
     def costs(self, centers: Floats) -> Floats:
         """A trimmed row has the cost to its nearest center, and an omitted one NaN."""
-        measure, table, omitted, labels = self._measure, self._input.table, self._input.omitted, self.labels(centers)
+        compiled, table, omitted, labels = self._compiled, self._input.table, self._input.omitted, self.labels(centers)
         if len(rows := np.flatnonzero(labels < 0)):
-            labels[rows] = label_once(subset(table, rows), measure, measure.centers(centers)).clip(0)
-        costs = measure.costs(table, measure.centers(centers), labels) * measure.cost_scale
+            labels[rows] = label_once(subset(table, rows), compiled, compiled.centers(centers)).clip(0)
+        costs = compiled.costs(table, compiled.centers(centers), labels) * compiled.cost_scale
         costs[omitted] = np.nan
         return costs
 
@@ -245,7 +248,7 @@ class MemoryRows(Rows):
         return low, high
 
     def coverage(self) -> Coverage:
-        return coverage_of(self._block.chooser)
+        return coverage_of(self._block.rows, self._compiled)
 
     @cached_property
     def _evenly_weighted(self) -> bool:
@@ -277,7 +280,7 @@ class MemoryRows(Rows):
         """A sample by the costs and labels of the last assignment. A trimmed row counts as one at the cutoff."""
         block = self._block
         each = np.minimum(costs := block.costs(block.centers), block.cutoff, out=costs)
-        each *= rates.by_cost * self._measure.cost_scale
+        each *= rates.by_cost * self._compiled.cost_scale
         each += rates.by_cluster.take(block.engine.labels)
         return self._stand_ins(*draw_at(self._in_order(each), self.table.weights, rng))
 
@@ -285,7 +288,7 @@ class MemoryRows(Rows):
         if centers is not None and count < self.n_rows:
             return self._like(self.drawn_at(sampling_rates(self.assign(centers), self.total_weight, count), rng))
         sample = self._like(self.drawn_by_weight(count, rng))
-        sample._block.chooser.plain.parent = self._block.chooser.plain if count < self.n_rows else None
+        sample._block.rows.parent = self._block.rows if count < self.n_rows else None
         return sample
 
     def split(self, centers: Floats) -> list[Rows | None]:
@@ -296,23 +299,23 @@ class MemoryRows(Rows):
     def survey(self, centers: Floats) -> Survey:
         if len(centers) < 2:
             raise ValueError("a survey needs two or more centers")
-        table, measure, block, step = self.table, self._measure, self._block, self.assign(centers)
-        centers = block.means()[0] if measure.euclidean else block.centers  # trials move to means
+        table, compiled, block, step = self.table, self._compiled, self._block, self.assign(centers)
+        centers = block.means()[0] if compiled.euclidean else block.centers  # trials move to means
         if self.sparse and table.d > _FREE_COLUMNS + 2 * row_width(table):
-            return MergingSurvey(table, measure, self._in_order(block.labels), centers, step.weights)
+            return MergingSurvey(table, compiled, self._in_order(block.labels), centers, step.weights)
         if self.sparse:
             table = dense(take(table, np.arange(table.n)), table.weights)
-            measure = Measure(self.metric, table)
-        mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / measure.cost_scale
-        return TileSurvey(table, measure, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff)
+            compiled = CompiledMetric(self.metric, table)
+        mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / compiled.cost_scale
+        return TileSurvey(table, compiled, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff)
 
-    def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
-        narrow = self._measure.euclidean and np.asarray(points).dtype == np.float32
+    def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
+        narrow = self._compiled.euclidean and np.asarray(points).dtype == np.float32
         table = dense(
-            np.array(points, np.float32 if narrow else self._measure.dtype, order="C"),
+            np.array(points, np.float32 if narrow else self._compiled.dtype, order="C"),
             NOTHING if weights is None else np.array(weights, float),
         )
-        return MemoryRows(Reading(table, self.metric, self.dtype), Measure(self.metric, table), Labeling())
+        return MemoryRows(Dataset(table, self.metric, self.dtype))
 
 
 def _shares_a_cluster(table: Table, labels: Indices) -> bool:

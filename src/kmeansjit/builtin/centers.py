@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.builtin import minimizers
+from kmeansjit.compiler.authored import explained, routine
 from kmeansjit.contracts import Block, CenterRule, Floats
 from kmeansjit.contracts.metric import arity
-from kmeansjit.kernels.authored import explained, routine
 
 type Means = tuple[Floats, Floats]
 

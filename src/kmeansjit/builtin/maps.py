@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import cut
+from kmeansjit.compiler.jit import Array, kernel
 from kmeansjit.contracts import Floats
-from kmeansjit.engines.buffers import cut
-from kmeansjit.kernels.affine import multiply_triangle
+from kmeansjit.data.table import CHUNK, load_chunk, store_chunk
 
 EARTH_RADIUS = 6371.0088
 """The mean radius, in km."""
 _DEPENDENT = 1e-12
 """A feature is taken to follow from the others if they leave this share of its variance."""
-
 type Blocks = Iterable[tuple[Floats, Floats]]
 
 
@@ -119,3 +120,15 @@ def non_negative(rows: Floats) -> Floats:
     """Counts or probabilities, which are never negative."""
     rows[rows < 0] = np.nan
     return rows
+
+
+@kernel
+def multiply_triangle(part: int, worker: int, rows: Array, upper: Array, part_rows: int, out: Array) -> None:
+    """``out = rows @ upper``, for an upper triangular matrix."""
+    n, d = rows.shape
+    for i in range(part * part_rows, min((part + 1) * part_rows, n)):
+        for start in range(0, d, CHUNK):
+            total = simd.full(CHUNK, 0.0)
+            for f in range(min(start + CHUNK, d)):
+                total = simd.fma(load_chunk(upper, f * d + start, d - start), rows[i, f], total)
+            store_chunk(out, i * d + start, d - start, total)

@@ -6,13 +6,20 @@ from typing import Any
 import numpy as np
 import pluggy
 
-from kmeansjit.backends.inputs import opened
+from kmeansjit.backends import streamed
 from kmeansjit.backends.memory import memory_rows
-from kmeansjit.builtin import line, seeders, stopping, streamed, swaps, trees
+from kmeansjit.builtin import line, seeders, stopping, swaps, trees
+from kmeansjit.builtin.centers import CENTER_RULES
 from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.compiler.pickling import BY_NAME
 from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
+from kmeansjit.data.arrays import opened
 
 hookimpl = pluggy.HookimplMarker("kmeansjit")
+
+BY_NAME |= {f"rule of {name}": type(rule) for name, rule in CENTER_RULES.items()}
+for _name, _owner in (METRICS | CENTER_RULES).items():
+    BY_NAME |= {f"{field} of {_name}": part for field, part in vars(_owner).items() if callable(part)}
 
 
 @hookimpl

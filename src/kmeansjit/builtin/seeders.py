@@ -10,7 +10,7 @@ from kmeansjit.contracts import Floats, Indices, Rows, time_left
 _PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
 """k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""
 _ADDED_AT_ONCE = 128
-"""Candidates in one pass of k-means||: enough to hide the reading of the rows, and few enough to watch the clock."""
+"""Candidates in one pass of k-means||: enough to hide the dataset of the rows, and few enough to watch the clock."""
 
 
 def _padded(chosen: list[int], n_clusters: int) -> Indices:
@@ -55,7 +55,7 @@ def parallel_plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> 
             spent += time.monotonic() - began
         batches.append(np.unique(coverage.draw(_OVERSAMPLING * n_clusters, rng)))
     candidates = rows.take(np.concatenate(batches))
-    return plusplus(rows.holding(candidates, rows.assign(candidates).weights), n_clusters, rng)
+    return plusplus(rows.from_points(candidates, rows.assign(candidates).weights), n_clusters, rng)
 
 
 def farthest(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:

@@ -8,7 +8,7 @@ from kmeansjit.contracts.centers import Block, CenterRule
 from kmeansjit.contracts.clock import time_left
 from kmeansjit.contracts.metric import Metric
 from kmeansjit.contracts.rows import Coverage, Request, Rows, Step, Survey, Trials
-from kmeansjit.contracts.strategies import Progress, Refiner, Seeder, Solution, StoppingRule, Tree
+from kmeansjit.contracts.strategies import Iteration, Progress, Refiner, Seeder, Solution, StoppingRule, Tree
 
 __all__ = [
     "Block",
@@ -16,6 +16,7 @@ __all__ = [
     "Coverage",
     "Floats",
     "Indices",
+    "Iteration",
     "Metric",
     "Progress",
     "Refiner",
@@ -30,3 +31,6 @@ __all__ = [
     "Trials",
     "time_left",
 ]
+
+for _pickled in Iteration, Metric, Seeder, Tree:  # so that pickles name them by their public home
+    _pickled.__module__ = __name__

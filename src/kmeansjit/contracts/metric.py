@@ -1,13 +1,13 @@
 """What a distance is made of."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kmeansjit.contracts import pickling
+from kmeansjit.compiler import pickling
 from kmeansjit.contracts.arrays import Floats
 from kmeansjit.contracts.centers import CenterRule
 
@@ -76,9 +76,12 @@ class Metric:
     def __repr__(self) -> str:
         return f"Metric({self.name or self.function_names})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> tuple[bytes, bytes]:
         """Lambdas and functions from a notebook are pickled by value."""
-        return _unpickled, pickling.stamped({field.name: getattr(self, field.name) for field in fields(self)})
+        return pickling.stamped(vars(self))
+
+    def __setstate__(self, state: tuple[bytes, bytes]) -> None:
+        vars(self).update(pickling.opened(*state))
 
     @property
     def is_euclidean(self) -> bool:
@@ -104,10 +107,8 @@ class Metric:
     def _mapped(self, function: Callable[..., Any] | None, rows: NDArray[Any]) -> NDArray[Any]:
         if function is None:
             return rows
-        name, extra = (
-            getattr(function, "__name__", function),
-            [np.asarray(self.params)] * self.takes_params(function, 1),
-        )
+        name = getattr(function, "__name__", function)
+        extra = [np.asarray(self.params)] * self.takes_params(function, 1)
         with np.errstate(all="ignore"):
             mapped = np.asarray(function(rows.copy(), *extra))
         if mapped.ndim != 2 or len(mapped) != len(rows):
@@ -125,5 +126,6 @@ class Metric:
         return shown if self.decode is None else self.encoded(shown.astype(np.float64))
 
 
-def _unpickled(payload: bytes, magic_number: bytes | None = None) -> Metric:
-    return Metric(**pickling.opened(payload, magic_number))
+def _unpickled(payload: bytes) -> Metric:
+    """Pickles from the time of format 1 call this."""
+    return Metric(**pickling.opened(payload, None))

@@ -180,9 +180,9 @@ class Rows(ABC):
         """Assign, and prepare to try moving centers. There must be two or more, and some cost to lower."""
         raise self._lacks("survey")
 
-    def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
+    def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
         """Encoded points as rows in memory, under the same metric."""
-        raise self._lacks("holding")
+        raise self._lacks("from_points")
 
     def offers(self, *operations: str) -> bool:
         return all(getattr(type(self), name) is not getattr(Rows, name) for name in operations)

@@ -47,6 +47,13 @@ class Progress:
 type StoppingRule = Callable[[Progress], bool]
 
 
+class Iteration(NamedTuple):
+    """One line of a run's history: the inertia of the centers it began with, and those centers if they are kept."""
+
+    inertia: float
+    centers: Floats | None
+
+
 class Solution(NamedTuple):
     """Centers, and an inertia that they reach or beat.
 

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
-from kmeansjit.backends.frames import check_names, column_labels, feature_names
-from kmeansjit.backends.inputs import as_matrix
+from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.frames import check_names, column_labels, feature_names
+from kmeansjit.fitting import warn_if_empty
 from kmeansjit.result import Result
 
 RESULT_FIELDS = (
@@ -24,6 +26,10 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     n_threads: int | None
     cluster_centers_: Any
     _result: Result
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        """``__init__`` only stores its arguments, as scikit-learn requires."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -60,6 +66,11 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
             self.feature_names_in_ = np.array(result.feature_names, object)
         self._result, self.cluster_centers_, self.n_features_in_ = result, result.centers, result.centers.shape[1]
         self.__dict__.update({f"{name}_": getattr(result, name) for name in fields})
+
+    def _fitted(self, result: Result) -> Self:
+        warn_if_empty(result, ConvergenceWarning, stacklevel=4)
+        self._keep(result)
+        return self
 
     def _checked(self, X: Any) -> Any:
         """Checks that the model is fitted and that ``X`` has its features. A column of arrays is stacked."""

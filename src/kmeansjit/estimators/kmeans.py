@@ -2,10 +2,8 @@
 
 from typing import Any, Self
 
-from sklearn.exceptions import ConvergenceWarning
-
-from kmeansjit import api
 from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit.fitting import fit_kmeans
 from kmeansjit.options import DEFAULT_TOL, Options
 from kmeansjit.result import Result
 
@@ -42,27 +40,7 @@ class KMeans(CentersEstimator):
         keep_costs: bool = False,
         keep_centers: bool = False,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.init = init
-        self.stop = stop
-        self.refine = refine
-        self.effort = effort
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.verbose = verbose
-        self.random_state = random_state
-        self.copy_x = copy_x
-        self.algorithm = algorithm
-        self.n_threads = n_threads
-        self.trim = trim
-        self.nan_policy = nan_policy
-        self.size_min = size_min
-        self.size_max = size_max
-        self.memory_limit = memory_limit
-        self.keep_costs = keep_costs
-        self.keep_centers = keep_centers
+        self._set_parameters(locals())
 
     @classmethod
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Self:
@@ -74,10 +52,7 @@ class KMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        result = api.fit(X, sample_weight, Options.of(self))
-        api.warn_if_empty(result, ConvergenceWarning)
-        self._keep(result)
-        return self
+        return self._fitted(fit_kmeans(X, sample_weight, Options.of(vars(self))))
 
 
 def k_means(

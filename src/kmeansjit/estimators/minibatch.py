@@ -7,22 +7,21 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from kmeansjit import api, driver, options
+from kmeansjit import driver, options
 from kmeansjit.backends.batches import Batches, Memory
-from kmeansjit.backends.frames import feature_names
 from kmeansjit.backends.labeling import Labeler
 from kmeansjit.backends.memory import NoRowsError
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.stopping import SLOWING, shift
+from kmeansjit.compiler.threads import ThreadLimit
 from kmeansjit.contracts import Floats, Progress, Rows, StoppingRule
+from kmeansjit.data.frames import feature_names
 from kmeansjit.estimators.base import CentersEstimator
-from kmeansjit.kernels.threads import ThreadLimit
+from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
-from kmeansjit.planning import EFFORTS, schedule_of, search_deadline
-from kmeansjit.progress import shown
-from kmeansjit.result import Result, result_of
+from kmeansjit.planning import EFFORTS, search_deadline
+from kmeansjit.result import Result
 
 _WARM_UP = driver.Schedule(SLOWING, tol=3e-3, max_iter=10)
 """Iterations on the seeding sample. Running means never forget their first steps, so a good start matters."""
@@ -75,24 +74,11 @@ class MiniBatchKMeans(CentersEstimator):
         reassignment_ratio: float = 0.01,
         n_threads: int | None = None,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.init = init
-        self.stop = stop
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.verbose = verbose
-        self.compute_labels = compute_labels
-        self.random_state = random_state
-        self.tol = tol
-        self.max_no_improvement = max_no_improvement
-        self.init_size = init_size
-        self.n_init = n_init
-        self.reassignment_ratio = reassignment_ratio
-        self.n_threads = n_threads
+        self._set_parameters(locals())
 
-    def _rows(self, X: Any, sample_weight: Any, metric: Any, least_rows: int) -> Rows:
-        rows = options.rows_of(X, sample_weight, Options(least_rows, metric))
+    @staticmethod
+    def _rows(fit: Fit) -> Rows:
+        rows = fit.rows
         if not rows.one_block:
             raise TypeError("MiniBatchKMeans needs X in memory; use KMeans, or pass it to partial_fit in pieces")
         if not isinstance(rows.metric.center, Mean):
@@ -109,8 +95,8 @@ class MiniBatchKMeans(CentersEstimator):
         warm_up = _WARM_UP._replace(deadline=deadline)
         return driver.Plan(k, seeder, warm_up, warm_up, n_init, sample_size=size, search_deadline=deadline)
 
-    def _start(self, rows: Rows, plan: driver.Plan) -> Floats:
-        self._memory, self.n_steps_, self._rng = Memory(self.n_clusters), 0, options.generator(self.random_state)
+    def _start(self, rows: Rows, plan: driver.Plan, rng: np.random.Generator) -> Floats:
+        self._memory, self.n_steps_, self._rng = Memory(self.n_clusters), 0, rng
         if options.is_array(self.init):
             return np.asarray(plan.seeder(rows, self.n_clusters, self._rng))
         assert plan.sample_size is not None
@@ -139,12 +125,12 @@ class MiniBatchKMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        schedule, patience = schedule_of(Options.of(self)), self.max_no_improvement
+        patience = self.max_no_improvement
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
-        with ThreadLimit(options.thread_count(self.n_threads)), shown(self.verbose) as bar:
-            rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
+        with fitting(X, sample_weight, Options.of(vars(self))) as fit:
+            rows, schedule, bar = self._rows(fit), fit.schedule, fit.bar
             plan = self._plan(X, search_deadline(schedule, rows, self.n_clusters))
-            centers, size = self._start(rows, plan), min(self.batch_size, rows.n_rows)
+            centers, size = self._start(rows, plan, fit.rng), min(self.batch_size, rows.n_rows)
             stalled = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1))
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
@@ -166,10 +152,7 @@ class MiniBatchKMeans(CentersEstimator):
                 self._memory.counts *= size / rows.n_rows
                 run = self._with_rare_rows(rows, run, plan)
             if self.compute_labels:
-                outcome = driver.settle(rows, run.centers, keep_order=True)
-                result = result_of(X, rows, run, outcome, Options.of(self))
-                api.warn_if_empty(result, ConvergenceWarning)
-                self._keep(result)
+                self._fitted(fit.result(run, driver.settle(rows, run.centers, keep_order=True)))
             else:
                 self._keep_centers(X, rows, run)
                 self.inertia_ = run.step.inertia
@@ -188,20 +171,19 @@ class MiniBatchKMeans(CentersEstimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
-        with ThreadLimit(options.thread_count(self.n_threads)):
-            rows: Rows | None = None
-            if hasattr(self, "cluster_centers_"):
-                X, result = self._checked(X), self.result_
-                with suppress(NoRowsError):  # empty documents move no center
-                    rows = self._rows(X, sample_weight, result.metric, 1)
-                    centers = result.metric.restored(result.centers).astype(np.float64)
+        given = Options(self.n_clusters, self.metric, random_state=self.random_state, n_threads=self.n_threads)
+        if going := hasattr(self, "cluster_centers_"):
+            X, given = self._checked(X), given._replace(n_clusters=1, metric=self.metric_, random_state=self._rng)
+        with suppress(*[NoRowsError] * going), fitting(X, sample_weight, given) as fit:  # empty rows move no center
+            rows = self._rows(fit)
+            if going:
+                centers = rows.metric.restored(self.result_.centers).astype(np.float64)
             else:
-                rows = self._rows(X, sample_weight, self.metric, self.n_clusters)
-                centers = self._start(rows, self._plan(X))
-            if rows is not None:
-                self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
-                X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
-            if self.compute_labels:
-                labeler = Labeler(self._result.metric)
+                centers = self._start(rows, self._plan(X), fit.rng)
+            self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
+            X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
+        if self.compute_labels:
+            with ThreadLimit(self.n_threads):
+                labeler = Labeler(self.metric_)
                 self.labels_, self.inertia_ = labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
         return self

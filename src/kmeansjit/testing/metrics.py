@@ -10,8 +10,8 @@ import numpy as np
 from kmeansjit import driver, options
 from kmeansjit.api import kmeans
 from kmeansjit.builtin.centers import Medoid
+from kmeansjit.compiler.authored import term_flaws
 from kmeansjit.contracts import Floats, Metric
-from kmeansjit.kernels.authored import term_flaws
 from kmeansjit.options import Options
 from kmeansjit.result import Result
 from kmeansjit.testing.claims import require, skewed_groups

@@ -7,8 +7,8 @@ import numpy as np
 from kmeansjit import porting
 from kmeansjit.contracts import Coverage, Floats, Indices
 from kmeansjit_cuda.assigner import tile_blocks, transposed
+from kmeansjit_cuda.dataset import Dataset
 from kmeansjit_cuda.drawing import greatest
-from kmeansjit_cuda.holding import Holding
 from kmeansjit_cuda.kernels.coverage import (
     ALL,
     BEST,
@@ -27,30 +27,30 @@ _NOBODY = NOTHING.viewed(0, dtype=np.int64)
 
 
 class DeviceCoverage(Coverage):
-    def __init__(self, holding: Holding) -> None:
-        self._holding, self._tiles = holding, transposed(holding.table, holding.tile_frame, holding.real)
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._tiles = dataset, transposed(dataset.table, dataset.tile_scaling, dataset.real)
         (d, n), versions = self._tiles.shape, NARROW + 1
         self._ledger = Ledger(
-            empty(versions, n, dtype=holding.real),
+            empty(versions, n, dtype=dataset.real),
             empty(versions, n // WARP_ROWS),
             empty(versions),
             empty(1, dtype=np.int64).fill(255),
             empty(NARROW, dtype=np.int64).fill(0),
-            empty(1, d, NARROW, dtype=holding.real),
+            empty(1, d, NARROW, dtype=dataset.real),
         )
 
     def _choose(self, count: int, rule: int, spots: Buffer = NOTHING, chosen: Buffer = _NOBODY) -> None:
-        choose_candidates(1, self._tiles, self._holding.weights, self._ledger, count, rule, spots, chosen)
+        choose_candidates(1, self._tiles, self._dataset.weights, self._ledger, count, rule, spots, chosen)
 
     def _cover(self, count: int, rule: int) -> None:
-        holding, tiles = self._holding, self._tiles
+        dataset, tiles = self._dataset, self._tiles
         cover_tiles(
             tile_blocks(tiles),
-            holding.cost,
+            dataset.cost,
             constant(NARROW),
             tiles,
-            holding.n,
-            holding.weights,
+            dataset.n,
+            dataset.weights,
             self._ledger,
             count,
             rule,
@@ -58,7 +58,7 @@ class DeviceCoverage(Coverage):
 
     def _in_panels(self, indices: Indices, rule: int) -> Any:
         """Yields the size of each panel of these candidates, once the rule has been applied to it."""
-        indices = porting.row_indices(indices, self._holding.n)
+        indices = porting.row_indices(indices, self._dataset.n)
         for at in range(0, len(indices), NARROW):
             count = len(own := indices[at : at + NARROW])
             self._ledger.candidates[:count].write(own)
@@ -74,7 +74,7 @@ class DeviceCoverage(Coverage):
         gains = [
             (sums := self._ledger.sums.read())[UNCHANGED] - sums[:count] for count in self._in_panels(indices, KEEP)
         ]
-        return np.concatenate([[], *gains]) * self._holding.tile_unit
+        return np.concatenate([[], *gains]) * self._dataset.tile_unit
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         self._ledger = self._ledger._replace(candidates=empty(max(count, NARROW), dtype=np.int64).fill(0))

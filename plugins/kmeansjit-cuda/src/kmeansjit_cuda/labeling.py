@@ -7,9 +7,9 @@ import numpy as np
 
 from kmeansjit import Result, porting
 from kmeansjit_cuda import costs
-from kmeansjit_cuda.assigner import Assigner, measure
+from kmeansjit_cuda.assigner import Assigner, fill_costs
+from kmeansjit_cuda.dataset import Dataset, weights_of
 from kmeansjit_cuda.drawing import chunk_totals
-from kmeansjit_cuda.holding import Holding, weights_of
 from kmeansjit_cuda.kernels.drawing import Chances
 from kmeansjit_cuda.kernels.reference import measure_pairs
 from kmeansjit_cuda.kernels.sums import FAILED_ROW, N_FLAGS, find_peak
@@ -37,19 +37,19 @@ class Labeler:
         costs.check(model.metric)
         source = Source.of(X)
         self._centers = upload(porting.checked_centers(model.centers, source.shape[1]))
-        self._holding = Holding(source, None, model.metric, self._centers)
+        self._dataset = Dataset(source, None, model.metric, self._centers)
         self._flags = empty(N_FLAGS, dtype=np.int64).fill(0)
 
     def _check(self) -> None:
         if failed := self._flags.read()[FAILED_ROW]:
-            raise self._holding.no_finite_cost(int(failed))
+            raise self._dataset.no_finite_cost(int(failed))
 
     def _label(self, measured: bool) -> tuple[Buffer, Buffer]:
-        holding, euclidean = self._holding, self._holding.metric.is_euclidean
-        labels, found = empty(holding.n, dtype=np.int32), empty(holding.n if measured or not euclidean else 0)
-        for rows, table in Assigner(holding).label(self._centers, labels, found):
+        dataset, euclidean = self._dataset, self._dataset.metric.is_euclidean
+        labels, found = empty(dataset.n, dtype=np.int32), empty(dataset.n if measured or not euclidean else 0)
+        for rows, table in Assigner(dataset).label(self._centers, labels, found):
             if measured and euclidean:
-                measure(holding, table, self._centers, labels[rows], found[rows])
+                fill_costs(dataset, table, self._centers, labels[rows], found[rows])
         find_peak.over(len(found), found, NOTHING, self._flags)
         self._check()
         return labels, found
@@ -61,11 +61,11 @@ class Labeler:
         return _Costs(self._label(True)[1])
 
     def distances(self) -> Any:
-        holding, (k, d) = self._holding, self._centers.shape
+        dataset, (k, d) = self._dataset, self._centers.shape
         by_feature = upload(self._centers.read().T)  # so that neighboring threads read neighboring centers
         centers = Buffer(by_feature.pointer, (k, d), np.float64, by_feature, by_feature.strides[::-1])
-        out = empty(holding.n, k, dtype=holding.source.output_dtype)
-        for rows, table in holding.blocks():
-            measure_pairs.over(out[rows].size, holding.cost, table, centers, out[rows], self._flags[FAILED_ROW:])
+        out = empty(dataset.n, k, dtype=dataset.source.output_dtype)
+        for rows, table in dataset.blocks():
+            measure_pairs.over(out[rows].size, dataset.cost, table, centers, out[rows], self._flags[FAILED_ROW:])
         self._check()
         return exported(out)

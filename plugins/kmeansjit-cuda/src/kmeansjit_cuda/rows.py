@@ -8,10 +8,10 @@ import numpy as np
 from kmeansjit import Metric, porting
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey
 from kmeansjit_cuda import clusters, costs, drawing, on_device
-from kmeansjit_cuda.assigner import Assigner, ceil_div, measure
+from kmeansjit_cuda.assigner import Assigner, ceil_div, fill_costs
 from kmeansjit_cuda.assignment import Assignment
 from kmeansjit_cuda.coverage import DeviceCoverage
-from kmeansjit_cuda.holding import Holding, plain
+from kmeansjit_cuda.dataset import Dataset, plain
 from kmeansjit_cuda.kernels.drawing import CHUNK, Chances, strike_rows, turn_costs_to_rates
 from kmeansjit_cuda.kernels.sums import COUNT, SHIFT, WEIGHT
 from kmeansjit_cuda.kernels.table import bound_features
@@ -43,10 +43,10 @@ class DeviceRows(Rows):
     """
 
     def __init__(self, source: Source, weights: Any, metric: Metric) -> None:
-        self._holding = holding = Holding(source, weights, metric)
-        self.metric, self.n_rows, self.n_features, self.dtype = metric, holding.n, holding.d, source.output_dtype
-        self._by_weight, self._assigner = Chances(holding.n, holding.weights, NOTHING, 1.0, 0.0), Assigner(holding)
-        self.total_weight = float(drawing.chunk_totals(self._by_weight).sum() if len(holding.weights) else holding.n)
+        self._dataset = dataset = Dataset(source, weights, metric)
+        self.metric, self.n_rows, self.n_features, self.dtype = metric, dataset.n, dataset.d, source.output_dtype
+        self._by_weight, self._assigner = Chances(dataset.n, dataset.weights, NOTHING, 1.0, 0.0), Assigner(dataset)
+        self.total_weight = float(drawing.chunk_totals(self._by_weight).sum() if len(dataset.weights) else dataset.n)
         self._last: Assignment | None = None
 
     @property
@@ -64,14 +64,14 @@ class DeviceRows(Rows):
         return on_host(values) if on_device(values) else values
 
     def take(self, indices: Indices) -> Floats:
-        return self._holding.take(upload(porting.row_indices(indices, self.n_rows), np.int64))
+        return self._dataset.take(upload(porting.row_indices(indices, self.n_rows), np.int64))
 
     def weigh(self, indices: Indices) -> Floats:
-        indices, weights = porting.row_indices(indices, self.n_rows), self._holding.weights
+        indices, weights = porting.row_indices(indices, self.n_rows), self._dataset.weights
         return gathered(weights, upload(indices, np.int64)).read() if len(weights) else np.ones(len(indices))
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
-        if not len(self._holding.weights):
+        if not len(self._dataset.weights):
             return rng.choice(self.n_rows, min(count, self.n_rows), replace=False)
         picked = drawing.drawn(self._by_weight, rng.random(2 * count))[0].read()
         return picked[np.sort(np.unique(picked, return_index=True)[1])][:count]
@@ -81,7 +81,7 @@ class DeviceRows(Rows):
             raise ValueError(f"centers have shape {np.shape(centers)}, but the rows have {self.n_features} features")
         if self._last is None or self._last.k != len(centers):
             self._last = None  # its memory is needed first
-            self._last = Assignment(self._holding, self._assigner, len(centers))
+            self._last = Assignment(self._dataset, self._assigner, len(centers))
         return self._last.assign(centers)
 
     def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
@@ -91,13 +91,13 @@ class DeviceRows(Rows):
         return self._assignment.means, self._assignment.facts[WEIGHT]
 
     def shift(self, before: Floats, after: Floats) -> Floats:
-        holding, last = self._holding, self._last
+        dataset, last = self._dataset, self._last
         if before.shape != after.shape or before.shape[1:] != (self.n_features,):
             raise ValueError(f"cannot pair centers of shapes {before.shape} and {after.shape}")
         if self.metric.is_euclidean and last is not None and before is last.centers and after is last.means:
-            return last.facts[SHIFT] * holding.cost_scale
+            return last.facts[SHIFT] * dataset.cost_scale
         pairs, shifts = upload(np.arange(len(after)), np.int32), empty(len(after))
-        measure(holding, plain(upload(before, np.float64)), upload(after, np.float64), pairs, shifts)
+        fill_costs(dataset, plain(upload(before, np.float64)), upload(after, np.float64), pairs, shifts)
         return shifts.read()
 
     def _costs(self, centers: Floats) -> Buffer:
@@ -105,17 +105,17 @@ class DeviceRows(Rows):
         if np.shape(centers) != self._assignment.means.shape:
             raise ValueError("assign the rows to as many centers first")
         found, there = empty(ceil_div(self.n_rows, CHUNK) * CHUNK).fill(0), upload(centers, np.float64)
-        for rows, table in self._holding.blocks():
-            measure(self._holding, table, there, self._assignment.labels[rows], found[rows])
+        for rows, table in self._dataset.blocks():
+            fill_costs(self._dataset, table, there, self._assignment.labels[rows], found[rows])
         return found
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
-        holding, waiting, labels = self._holding, self._costs(centers), self._assignment.labels
+        dataset, waiting, labels = self._dataset, self._costs(centers), self._assignment.labels
         share = (_UNIT_NOISE if self.metric.unit_rows else _NOISE) * self.metric.is_euclidean
         noise, worst, their_costs = upload(share * np.vecdot(centers, centers)), centers[:0], np.empty(0)
         fresh = worst
         while len(worst) < count:
-            for rows, table in holding.blocks():
+            for rows, table in dataset.blocks():
                 strike_rows.over(len(table.X), table, labels[rows], noise, upload(fresh), waiting[rows])
             places, found = drawing.greatest(waiting, 4 * count)
             if not len(places):
@@ -136,7 +136,7 @@ class DeviceRows(Rows):
 
     def bounding_box(self) -> tuple[Floats, Floats]:
         lows, highs, shape = [], [], (ceil_div(min(_BOUNDING_THREADS, self.n_rows), self.n_features), self.n_features)
-        for _, table in self._holding.blocks():
+        for _, table in self._dataset.blocks():
             bound_features.over(shape[0] * shape[1], table, low := empty(*shape), high := empty(*shape))
             lows.append(low.read().min(axis=0))
             highs.append(high.read().max(axis=0))
@@ -144,19 +144,19 @@ class DeviceRows(Rows):
 
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
         """Draws are stratified, and a row may be drawn more than once."""
-        holding, chances = self._holding, self._by_weight
-        count = min(count, max(holding.source.block_rows or count, _LEAST_SAMPLE))
+        dataset, chances = self._dataset, self._by_weight
+        count = min(count, max(dataset.source.block_rows or count, _LEAST_SAMPLE))
         if count >= self.n_rows:
-            return self._like(holding.source.take(upload(np.arange(self.n_rows)), holding.real), holding.weights)
+            return self._like(dataset.source.take(upload(np.arange(self.n_rows)), dataset.real), dataset.weights)
         if centers is not None:
             by_cost, by_cluster = porting.sampling_rates(self.assign(centers), self.total_weight, count)
             rates = self._costs(centers)
             turn_costs_to_rates.over(self.n_rows, self._assignment.labels, by_cost, upload(by_cluster), rates)
             chances = chances._replace(costs=rates, plain=0.0, by_cost=1.0)
         picked, weights = drawing.drawn(chances, (np.arange(count) + rng.random(count)) / count)
-        return self._like(holding.source.take(picked, holding.real), weights)
+        return self._like(dataset.source.take(picked, dataset.real), weights)
 
-    def holding(self, points: Floats, weights: Floats | None = None) -> Rows:
+    def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
         return self._like(upload(points, np.float64), weights)
 
 
@@ -164,15 +164,15 @@ class ResidentRows(DeviceRows):
     one_block = True
 
     def medians(self) -> Floats:
-        return clusters.medians(self._holding, self._assignment)
+        return clusters.medians(self._dataset, self._assignment)
 
     def coverage(self) -> Coverage:
-        return DeviceCoverage(self._holding)
+        return DeviceCoverage(self._dataset)
 
     def split(self, centers: Floats) -> list[Rows | None]:
-        filled, holding = self.assign(centers).weights > 0, self._holding
-        rows = clusters.Sorted(holding, self._assignment)
-        values = holding.source.take(rows.order, holding.real)
+        filled, dataset = self.assign(centers).weights > 0, self._dataset
+        rows = clusters.Sorted(dataset, self._assignment)
+        values = dataset.source.take(rows.order, dataset.real)
         parts = [slice(*ends) for ends in pairwise(rows.starts.tolist())]
         return [
             self._like(values[own], rows.weights[own]) if has else None for own, has in zip(parts, filled, strict=True)
@@ -183,4 +183,4 @@ class ResidentRows(DeviceRows):
             raise ValueError("a survey needs two or more centers")
         self.assign(centers)
         start = self._assignment.means if self.metric.is_euclidean else np.array(centers, np.float64)
-        return clusters.DeviceSurvey(self._holding, self._assignment, start)
+        return clusters.DeviceSurvey(self._dataset, self._assignment, start)

@@ -70,9 +70,9 @@ def _nearest(
 
 @Kernel
 def settle_doubts(cost: Cost, table: Table, centers: Any, pairs: Any, lanes: int, labels: Any) -> None:
-    """A block for each ``SPAN`` of rows. A team settles a row with few rivals, and the whole block one with many.
+    """A block for each ``SPAN`` of rows. A team settles a row with few candidates, and the whole block one with many.
 
-    ``pairs[i]`` has a row's two rivals, the lower first.
+    ``pairs[i]`` has a row's two candidates, the lower first.
     """
     listed = cuda.shared.array((2, SPAN), np.int32)
     counts = cuda.shared.array(2, np.int32)

@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import read
-from kmeansjit_cuda.kernels.table import BIAS, Frame, Table, scale_of, weight_of
+from kmeansjit_cuda.kernels.table import BIAS, Scaling, Table, scale_of, weight_of
 from kmeansjit_cuda.kernels.together import SPAN, block_number, over_block, plus, raise_to
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
 
@@ -57,7 +57,7 @@ def _total(limbs: Any, j: int, column: int, base: float) -> float:
 
 
 @Kernel
-def move_rows(table: Table, frame: Frame, labels: Any, sums: Sums, lanes: int, flags: Any) -> None:
+def move_rows(table: Table, scaling: Scaling, labels: Any, sums: Sums, lanes: int, flags: Any) -> None:
     """A block for each ``SPAN`` of rows, and ``lanes`` threads for each of those that moved."""
     moved = cuda.shared.array((3, SPAN), np.int32)
     count = cuda.shared.array(1, np.int32)
@@ -79,7 +79,7 @@ def move_rows(table: Table, frame: Frame, labels: Any, sums: Sums, lanes: int, f
             if column < d:
                 value = read(table.X, i, column) * scale * weight
             else:
-                value = (table.squares[i] * frame.scale * frame.scale * weight, weight, 1.0)[column - d]
+                value = (table.squares[i] * scaling.scale * scaling.scale * weight, weight, 1.0)[column - d]
             value *= sums.units[column]
             if new >= 0:
                 _add(sums.limbs, new, column, value, sums.base)
@@ -112,7 +112,7 @@ def sum_costs(costs: Any, weights: Any, labels: Any, flags: Any, limbs: Any, bas
 
 
 @Kernel
-def report_clusters(sums: Sums, frame: Frame, cost_limbs: Any, flags: Any, centers: Any, facts: Any) -> None:
+def report_clusters(sums: Sums, scaling: Scaling, cost_limbs: Any, flags: Any, centers: Any, facts: Any) -> None:
     """A block for each cluster. Its center becomes its mean, if it has weight, and (N_FACTS, k) ``facts`` are filled.
 
     Without ``cost_limbs``, the cost is the squares about the origin, moved to the mean and then to the center.
@@ -122,11 +122,13 @@ def report_clusters(sums: Sums, frame: Frame, cost_limbs: Any, flags: Any, cente
     weight, away, shift, doubt = _total(sums.limbs, j, d + WEIGHT, sums.base) / sums.units[d + WEIGHT], 0.0, 0.0, 0.0
     for f in range(cuda.threadIdx.x, d if weight > 0 else 0, THREADS):
         mean = _total(sums.limbs, j, f, sums.base) / sums.units[f] / weight
-        gap, step, centers[j, f] = mean - frame.origin[f], mean - centers[j, f], mean
+        gap, step, centers[j, f] = mean - scaling.origin[f], mean - centers[j, f], mean
         away, shift, doubt = away + gap * gap, shift + step * step, doubt + (abs(gap) + abs(step)) * abs(mean)
     away, shift, doubt = over_block(plus, away), over_block(plus, shift), over_block(plus, doubt)
     if cuda.threadIdx.x == 0:
-        squares = _total(sums.limbs, j, d + SQUARES, sums.base) / sums.units[d + SQUARES] / frame.scale / frame.scale
+        squares = (
+            _total(sums.limbs, j, d + SQUARES, sums.base) / sums.units[d + SQUARES] / scaling.scale / scaling.scale
+        )
         facts[COUNT, j] = _total(sums.limbs, j, d + COUNT, sums.base) / sums.units[d + COUNT]
         facts[WEIGHT, j], facts[SHIFT, j], facts[DOUBT, j] = weight, shift, squares + weight * doubt
         facts[COST, j] = max(squares - weight * away, 0.0) + weight * shift

@@ -16,13 +16,13 @@ BAD_ROW, HIGHEST, LOWEST, FARTHEST, N_FINDINGS = range(5)
 ``HIGHEST`` and ``FARTHEST`` are ``BIAS`` + an exponent, and ``LOWEST`` is ``BIAS`` - an exponent."""
 BIAS = 1100
 RADIUS_EXPONENT = 13
-"""In the frame, no row is longer than 2 to this power, which leaves room for squares at both ends of float32."""
+"""Once scaled, no row is longer than 2 to this power, which leaves room for squares at both ends of float32."""
 _MEAN_OF = 8
 
 
 class Table(NamedTuple):
     """(n, d) values of any dtype and strides. Row ``i`` stands for ``X[i] * scales[i]``; ``squares[i]`` is its squared
-    distance from the origin of the frame. ``remaining`` counts the rows from this block's first to the very last."""
+    distance from the origin of the scaling. ``remaining`` counts the rows from this block's first to the very last."""
 
     X: Any
     weights: Any
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     remaining: int
 
 
-class Frame(NamedTuple):
+class Scaling(NamedTuple):
     """Narrow copies hold ``(row - origin) * scale``. The scale is a power of two."""
 
     origin: Any
@@ -49,8 +49,8 @@ def weight_of(weights: Any, i: int) -> float:
 
 
 @device
-def framed(frame: Frame, value: float, f: int) -> float:
-    return (value - frame.origin[f]) * frame.scale if len(frame.origin) else value
+def scaled(scaling: Scaling, value: float, f: int) -> float:
+    return (value - scaling.origin[f]) * scaling.scale if len(scaling.origin) else value
 
 
 @device

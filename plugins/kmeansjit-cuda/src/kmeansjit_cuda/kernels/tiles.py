@@ -1,6 +1,6 @@
 """Any metric's costs, with four rows and a panel of centers in each thread's registers.
 
-``tiles`` is (d, padded n): the rows in a frame, transposed. ``panels`` is (n_panels, d, width): the centers, likewise.
+``tiles`` is (d, padded n): the scaled rows, transposed. ``panels`` is (n_panels, d, width): the centers, likewise.
 """
 
 import math
@@ -11,7 +11,7 @@ from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, load_four, read, unrolled
 from kmeansjit_cuda.kernels.reference import ALL_RIVALS, TWO_RIVALS, Cost
-from kmeansjit_cuda.kernels.table import Frame, Table, framed, scale_of
+from kmeansjit_cuda.kernels.table import Scaling, Table, scale_of, scaled
 from kmeansjit_cuda.kernels.together import thread_number
 from kmeansjit_cuda.runtime.card import SIMULATED
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
@@ -28,14 +28,14 @@ _FAR = 1e38
 
 class Rounding(NamedTuple):
     """A Euclidean distance ``D`` between a tile and a panel is off by at most ``eps * |row|`` from rounding both into
-    the frame, ``(d / 3 + 8) * eps * D`` from its own sum and the reference's, and ``floor`` from underflow.
+    the scaling, ``(d / 3 + 8) * eps * D`` from its own sum and the reference's, and ``underflow`` from underflow.
 
-    In the frame, ``|row|`` is ``sqrt(squares[i]) * scale``.
+    Scaled, ``|row|`` is ``sqrt(squares[i]) * scale``.
     """
 
     squares: Any
     scale: float
-    floor: float
+    underflow: float
 
 
 def tile_kernel(function: Any) -> Kernel:
@@ -43,25 +43,25 @@ def tile_kernel(function: Any) -> Kernel:
 
 
 @Kernel
-def transpose_rows(table: Table, frame: Frame, order: Any, tiles: Any) -> None:
+def transpose_rows(table: Table, scaling: Scaling, order: Any, tiles: Any) -> None:
     """A thread for each column of ``tiles``. The padding repeats the last row."""
     place = cuda.grid(1)
     i = min(place, len(table.X) - 1)
     i = order[i] if len(order) else i
     scale = scale_of(table, i)
     for f in range(len(tiles)):
-        tiles[f, place] = framed(frame, read(table.X, i, f) * scale, f)
+        tiles[f, place] = scaled(scaling, read(table.X, i, f) * scale, f)
 
 
 @Kernel
-def fill_panels(centers: Any, frame: Frame, panels: Any) -> None:
-    """A thread for each value. The padding loses: it is infinitely far in a frame, and else repeats the last center."""
+def fill_panels(centers: Any, scaling: Scaling, panels: Any) -> None:
+    """A thread for each value. The padding loses: it is infinitely far if scaled, and else repeats the last center."""
     line, column = divmod(thread_number(), panels.shape[2])
     p, f = divmod(line, panels.shape[1])
     if p < len(panels):
         j = p * panels.shape[2] + column
-        value = framed(frame, read(centers, min(j, len(centers) - 1), f), f)
-        panels[p, f, column] = math.inf if j >= len(centers) and len(frame.origin) else value
+        value = scaled(scaling, read(centers, min(j, len(centers) - 1), f), f)
+        panels[p, f, column] = math.inf if j >= len(centers) and len(scaling.origin) else value
 
 
 @device
@@ -122,7 +122,7 @@ def _loses(tiles: Any, rounding: Rounding, i: int, best: Any, other: Any) -> Any
     """Whether the ``other`` cost is surely above the ``best``."""
     real, near, far = tiles.dtype.type, math.sqrt(best), math.sqrt(other)
     eps = real(2.0**-23 if tiles.itemsize == 4 else 2.0**-52)
-    error = eps * math.sqrt(real(rounding.squares[i] * rounding.scale * rounding.scale)) + real(rounding.floor)
+    error = eps * math.sqrt(real(rounding.squares[i] * rounding.scale * rounding.scale)) + real(rounding.underflow)
     return far - near > real(len(tiles) / 3 + 8) * eps * (near + far) + real(3) * error
 
 
@@ -151,7 +151,7 @@ def label_tiles(
     """A plugin's cost is exact, and goes to ``costs``; a row without a finite one gets -1.
 
     A Euclidean row stays in doubt if its best two are too close. Long sums leave many such rows, so wide panels also
-    rank the third, and name the two rivals in (n, 2) ``pairs`` if it loses.
+    rank the third, and name the two candidates in (n, 2) ``pairs`` if it loses.
     """
     staged = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT)
     first, sums = 4 * thread_number(), cuda.local.array((WIDE, 4), tiles.dtype)

@@ -11,7 +11,7 @@ from numba import cuda
 
 from kmeansjit_cuda.kernels.intrinsics import ALIGNMENT, fma, load_four, read, unrolled
 from kmeansjit_cuda.kernels.reference import Cost
-from kmeansjit_cuda.kernels.table import Frame, framed, weight_of
+from kmeansjit_cuda.kernels.table import Scaling, scaled, weight_of
 from kmeansjit_cuda.kernels.tiles import STAGED, WIDE, panel_sums, tile_kernel
 from kmeansjit_cuda.kernels.together import over_block, plus, thread_number
 from kmeansjit_cuda.runtime.jit import THREADS, Kernel, device
@@ -24,7 +24,7 @@ _LEAST_ITERATIONS, _MOST_ITERATIONS, _SLOW_PROGRESS = 3, 12, 0.01
 
 class Clusters(NamedTuple):
     """Cluster ``j`` has the columns ``starts[j] : starts[j + 1]`` of ``tiles``. By row: its weighted cost, what that
-    would be at its rival, and the rival, which is the nearest other center.
+    would be at the nearest other center, which is its runner-up.
     ``worth`` is (2, k): costs and utilities. No weight is above ``heaviest``."""
 
     tiles: Any
@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
     starts: Any
     masses: Any
     rival_masses: Any
-    rivals: Any
+    runners_up: Any
     worth: Any
     neighbors: Any
 
@@ -56,36 +56,38 @@ class Moves(NamedTuple):
 
 
 @device
-def _compare(c: int, cost: Cost, width: Any, sums: Any, first: int, k: int, own: Any, least: Any, rival: Any) -> None:
+def _compare(
+    c: int, cost: Cost, width: Any, sums: Any, first: int, k: int, own: Any, least: Any, runner_up: Any
+) -> None:
     if c < width() and first + c < k:
         for r in range(4):
             found = cost.finish(sums[c, r], cost.params[0])
             if first + c == own[r]:
                 least[0, r] = found
             elif found < least[1, r]:
-                least[1, r], rival[r] = found, first + c
+                least[1, r], runner_up[r] = found, first + c
 
 
 @tile_kernel
-def find_rivals(cost: Cost, width: Any, panels: Any, labels: Any, order: Any, clusters: Clusters) -> None:
+def find_runners_up(cost: Cost, width: Any, panels: Any, labels: Any, order: Any, clusters: Clusters) -> None:
     tiles, first = clusters.tiles, 4 * thread_number()
     staged, sums = cuda.shared.array(STAGED, tiles.dtype, alignment=ALIGNMENT), cuda.local.array((WIDE, 4), tiles.dtype)
-    own, rival, least = (
+    own, runner_up, least = (
         cuda.local.array(4, np.int32),
         cuda.local.array(4, np.int32),
         cuda.local.array((2, 4), tiles.dtype),
     )
     for r in range(4):
-        own[r], rival[r], least[0, r], least[1, r] = labels[order[min(first + r, len(order) - 1)]], -1, 0, math.inf
+        own[r], runner_up[r], least[0, r], least[1, r] = labels[order[min(first + r, len(order) - 1)]], -1, 0, math.inf
     for p in range(len(panels)):
         panel_sums(cost, width, tiles, first, panels, p, staged, sums)
-        unrolled(WIDE, _compare, (cost, width, sums, p * width(), len(clusters.neighbors), own, least, rival))
+        unrolled(WIDE, _compare, (cost, width, sums, p * width(), len(clusters.neighbors), own, least, runner_up))
     for r in range(4):
         if first + r < len(order):
             weight = weight_of(clusters.weights, first + r)
             clusters.masses[first + r] = weight * least[0, r] if weight else 0.0
             clusters.rival_masses[first + r] = weight * least[1, r] if weight else 0.0
-            clusters.rivals[first + r] = rival[r] if weight else -1
+            clusters.runners_up[first + r] = runner_up[r] if weight else -1
 
 
 @Kernel
@@ -97,7 +99,7 @@ def appraise_clusters(clusters: Clusters) -> None:
     start, size = clusters.starts[j], clusters.starts[j + 1] - clusters.starts[j]
     for at in range(start + me, start + size, THREADS):
         mass, rival_mass = mass + clusters.masses[at], rival_mass + clusters.rival_masses[at]
-    votes[me] = vote = clusters.rivals[start + me * max(size, THREADS) // THREADS] if me < size else -1
+    votes[me] = vote = clusters.runners_up[start + me * max(size, THREADS) // THREADS] if me < size else -1
     clusters.worth[0, j], clusters.worth[1, j] = over_block(plus, mass), over_block(plus, rival_mass - mass)
     count, speaks = 0, vote >= 0
     for other in range(THREADS):
@@ -159,7 +161,7 @@ def _relabel(cost: Cost, clusters: Clusters, members: Any, centers: Any, in_use:
 
 
 @Kernel
-def try_moves(cost: Cost, clusters: Clusters, centers: Any, frame: Frame, moves: Moves) -> None:
+def try_moves(cost: Cost, clusters: Clusters, centers: Any, scaling: Scaling, moves: Moves) -> None:
     """A block for each trial."""
     m, me, d = cuda.blockIdx.x, cuda.threadIdx.x, centers.shape[1]
     split, members, own, sums = moves.split[m], moves.members[m], moves.centers[m], moves.sums[m]
@@ -173,7 +175,7 @@ def try_moves(cost: Cost, clusters: Clusters, centers: Any, frame: Frame, moves:
             row, target = row + 1, target - clusters.masses[row]
     for at in range(me, d * PLACES, THREADS):
         f, place = at // PLACES, at % PLACES
-        value = framed(frame, read(centers, max(members[place] if place else split, 0), f), f)
+        value = scaled(scaling, read(centers, max(members[place] if place else split, 0), f), f)
         own[f, place] = value if place else value + moves.strides[m] * (clusters.tiles[f, row] - value)
     best = math.inf
     for iteration in range(_MOST_ITERATIONS):

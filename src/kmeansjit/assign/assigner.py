@@ -1,0 +1,119 @@
+"""Labels one table, for a fit or a prediction, with the cheapest engine. It switches if that one is losing."""
+
+from typing import Any
+
+from kmeansjit.assign.bounded import BoundedEngine
+from kmeansjit.assign.boxed import BoxedEngine
+from kmeansjit.assign.dense import DenseEngine
+from kmeansjit.assign.direct import DirectEngine
+from kmeansjit.assign.engine import SET_UP_CALLS, Engine, Job, Price
+from kmeansjit.assign.grouped import GroupedEngine
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.narrow import NarrowEngine
+from kmeansjit.assign.routed import label_by_tree
+from kmeansjit.assign.rowwise import RowwiseEngine
+from kmeansjit.assign.scaling import scaling_around
+from kmeansjit.assign.screened import ScreenedEngine
+from kmeansjit.assign.sparse import SparseEngine
+from kmeansjit.contracts import Indices, Tree
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import Centers
+from kmeansjit.data.subsets import part_of
+from kmeansjit.data.table import Table
+
+ENGINES: dict[str, type[Engine]] = {
+    "direct": DirectEngine,
+    "dense": DenseEngine,
+    "bounded": BoundedEngine,
+    "narrow": NarrowEngine,
+    "boxed": BoxedEngine,
+    "grouped": GroupedEngine,
+    "screened": ScreenedEngine,
+}
+"""Those that ``algorithm=`` can name."""
+ALGORITHMS = ("auto", "lloyd", "elkan", *ENGINES)
+_NAMED = list(ENGINES.values())
+_TIERS: list[list[type[Engine]]] = [[RowwiseEngine], _NAMED[:2], [*_NAMED[2:], SparseEngine]]
+"""By how much Python they run. A later tier is not priced if that alone would cost more than an earlier one."""
+USUAL_PASSES = 20
+_REVIEWS = frozenset({1, 3, 8, 20})
+"""An engine is judged after this many assignments."""
+_SWITCH_MARGIN = 1.1
+"""Another engine must promise to be this much faster, because a promise is only a guess."""
+_TRIAL_ROWS = 2048
+"""Of a large input that is labeled once, this many rows go first, to show whether the engine suits the data."""
+
+
+def check_algorithm(algorithm: str, compiled: CompiledMetric, d: int) -> None:
+    if algorithm in ENGINES and (refusal := ENGINES[algorithm].refusal(compiled, d)):
+        raise ValueError(f'algorithm="{algorithm}" {refusal}; use "auto"')
+
+
+class Assigner:
+    """``special(rows, compiled, k)`` may supply an engine with its own rule for labels, such as size limits."""
+
+    engine: Engine
+
+    def __init__(self, rows: Layout, compiled: CompiledMetric, algorithm: str = "auto", special: Any = None) -> None:
+        self.job, self._forced, self._special = Job(rows, compiled), ENGINES.get(algorithm), special
+        self.horizon = USUAL_PASSES if rows.repeated else 1
+        """Assignments that an engine's set-up is spread over."""
+        self.age = 0
+        """Assignments that the engine has made. Setting it to 0 starts afresh, as another k requires."""
+
+    def _cheapest(self) -> tuple[type[Engine], dict[type[Engine], Price]]:
+        job, prices, passes = self.job, {}, self.horizon
+        for tier in _TIERS:
+            for kind in tier:
+                if not kind.refusal(job.compiled, job.d) and (price := kind.price(job)):
+                    prices[kind] = price
+            if any(price.over(passes) < (SET_UP_CALLS + passes) * job.call for price in prices.values()):
+                break
+        return min(prices, key=lambda kind: prices[kind].over(passes)), prices
+
+    def _successor(self, engine: Engine, age: int) -> type[Engine]:
+        """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
+        engine.revise(self.job, age)
+        if age >= self.horizon == USUAL_PASSES:  # a run that has lasted this long tends to last much longer
+            self.horizon *= 3
+        kind, (best, prices) = type(engine), self._cheapest()
+        if best is kind or kind not in prices:
+            return best
+        staying = prices[kind].each * self.horizon if self.job.rows.repeated else prices[kind].over(1)
+        return best if _SWITCH_MARGIN * prices[best].over(self.horizon) < staying else kind
+
+    def _first_kind(self, centers: Centers) -> type[Engine]:
+        kind, rows, compiled = self._forced or self._cheapest()[0], self.job.rows, self.job.compiled
+        if rows.repeated or kind is RowwiseEngine or not compiled.euclidean or compiled.sparse:
+            return kind
+        rows.scaling = scaling_around(centers.values)  # which spares a look at the rows
+        if rows.table.n < 32 * _TRIAL_ROWS:
+            return kind
+        trial = Layout(part_of(rows.table, _TRIAL_ROWS), kept=False, repeated=False)
+        trial.parent = rows
+        (tried := kind(trial, compiled, self.job.k)).assign(centers)
+        return self._successor(tried, 1)
+
+    def _started(self, kind: type[Engine]) -> Engine:
+        self.age = 0
+        return kind(kind.layout_for(self.job.rows), self.job.compiled, self.job.k)
+
+    def assign(self, centers: Centers) -> Indices:
+        """The labels of ``engine.table``, whose rows may be reordered or deduplicated. See ``Layout.restore``."""
+        if not self.age:
+            self.job.k = k = len(centers.values)
+            special = self._special and self._special(self.job.rows, self.job.compiled, k)
+            self.engine = special or self._started(self._first_kind(centers))
+        elif self.age in _REVIEWS and self.engine.replaceable and not self._forced:
+            kind = self._successor(self.engine, self.age)
+            self.engine = self.engine if kind is type(self.engine) else self._started(kind)
+        self.age += 1
+        self.engine.assign(centers)
+        return self.engine.labels
+
+
+def label_once(table: Table, compiled: CompiledMetric, centers: Centers, tree: Tree | None = None) -> Indices:
+    """In the table's order, storing no copy of it. Rows with no finite cost get -1."""
+    if tree is not None:
+        return label_by_tree(table, compiled, tree)
+    return Assigner(Layout(table, kept=False, repeated=False), compiled).assign(centers)

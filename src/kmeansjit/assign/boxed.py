@@ -1,0 +1,129 @@
+"""The ``boxed`` engine: rules centers out for whole boxes of rows (the filter of Kanungo et al., 2002)."""
+
+import numpy as np
+
+from kmeansjit.assign.bounded import sorting_cycles
+from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
+from kmeansjit.assign.engine import Engine, Job, Price
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.prices import PRICES
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
+from kmeansjit.compiler.jit import Array, helper, kernel
+from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler.threads import workers_for
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import SQUARED, Centers, nearest_in_tile
+
+MOST_BOXED_FEATURES = 12
+"""With more, boxes rule out almost nothing."""
+_squared_tile = SQUARED.of_tile
+
+
+@helper
+def _rule_out(
+    boxes: Array, parent: int, centers: Array, picks: Array, count: int, pivots: Array, beaten: Array
+) -> None:
+    """``beaten[p]`` gets a bit for each box in which center ``picks[p]`` loses everywhere to the box's pivot.
+
+    The pivot is the center nearest the box's middle. A center does best against it at the corner that lies
+    farthest in its own direction. The margin covers the reference's rounding anywhere in the box.
+    """
+    d, nearest, least = boxes.shape[2], simd.full(FAN, picks[0]), simd.full(FAN, np.inf)
+    for p in range(count):
+        total = simd.full(FAN, 0.0)
+        for f in range(d):
+            low, high = corners(boxes, parent, f)
+            gap = simd.fma(low + high, 0.5, -centers[picks[p], f])
+            total = simd.fma(gap, gap, total)
+        nearest, least = simd.where(total < least, picks[p], nearest), simd.minimum(total, least)
+    extent, margin = simd.full(FAN, 0.0), (d + 4) * 2.0**-50
+    for f in range(d):
+        for box in range(FAN):
+            pivots[f, box] = centers[simd.lane_of(nearest, box), f]
+        low, high = corners(boxes, parent, f)
+        pivot = simd.load(pivots, f * FAN, FAN)
+        gap = simd.maximum(high - pivot, pivot - low)
+        extent = simd.fma(gap, gap, extent)
+    for p in range(count):
+        own, pivots_own = simd.full(FAN, 0.0), simd.fma(extent, margin, 1e-300)
+        for f in range(d):
+            low, high = corners(boxes, parent, f)
+            center, pivot = centers[picks[p], f], simd.load(pivots, f * FAN, FAN)
+            corner = simd.where(pivot < center, high, low)
+            own = simd.fma(corner - center, corner - center, own)
+            pivots_own = simd.fma(corner - pivot, corner - pivot, pivots_own)
+        beaten[p] = simd.bits(pivots_own < own * (1 - margin))
+
+
+@kernel
+def label_boxes(
+    part: int,
+    worker: int,
+    tiles: Array,
+    boxes: Boxes,
+    centers: Centers,
+    everyone: Array,
+    lists: Array,
+    pivots: Array,
+    labels: Array,
+    work: Array,
+) -> None:
+    """``lists`` (workers, 4, k) and ``pivots`` (workers, d, FAN) are scratch. ``work[part]`` counts (tile,
+    center) pairs scored."""
+    k, n_scored = len(centers.values), 0
+    for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
+    _rule_out(boxes.of_nodes, part, centers.values, everyone, k, pivots[worker], node_marks)
+    for node in range(part * FAN, min((part + 1) * FAN, (len(tiles) + FAN - 1) // FAN)):
+        n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
+        tile_marks[0] = 0
+        if n_near > 1:
+            _rule_out(boxes.of_tiles, node, centers.values, for_node, n_near, pivots[worker], tile_marks)
+        for t in range(node * FAN, min((node + 1) * FAN, len(tiles))):
+            count = keep_unmarked(for_node, n_near, tile_marks, t % FAN, for_tile)
+            nearest = simd.full(LANES, for_tile[0])
+            if count > 1:
+                nearest = nearest_in_tile(_squared_tile, tiles, t, centers, for_tile, count)[0]
+                n_scored += count
+            simd.store_first(labels, t * LANES, min(len(labels) - t * LANES, LANES), nearest)
+    work[part] = n_scored
+
+
+def _cycles(d: int, k: int, candidates: float) -> float:
+    """With so many ``candidates`` left for the average tile."""
+    ruling_out = (k * PRICES.boxed_center_value + candidates * PRICES.boxed_candidate_value) * d
+    return 1 + (ruling_out + candidates * (d + 2) * PRICES.boxed_tile_value) / LANES
+
+
+class BoxedEngine(Engine):
+    """Each tile of near rows meets only the centers that its bounding box cannot rule out."""
+
+    copies_rows = True
+
+    @classmethod
+    def price(cls, job: Job) -> Price | None:
+        d, k = job.d, job.k
+        if not job.rows.kept or d > MOST_BOXED_FEATURES:
+            return None
+        guess = min(k, 1.5**d * (1 + LANES * k / job.n) ** 0.7)  # more neighbors in more dimensions, and in wide tiles
+        each = _cycles(d, k, k * job.counted[cls] if cls in job.counted else guess)
+        return Price(sorting_cycles(job) + PRICES.boxed_pack_value * d, job.call / 8 + each)
+
+    @classmethod
+    def layout_for(cls, rows: Layout) -> Layout:
+        return rows.spatial()
+
+    def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
+        super().__init__(layout, compiled, k)
+        self._n_workers = workers_for(self.table.n * _cycles(self.table.d, k, 2))
+        self._lists = per_worker(self._n_workers, (4, k), np.int32)
+        self._pivots = aligned((self._n_workers, self.table.d + 1, FAN), float)
+        self._everyone, self._work = padded_range(k), np.empty(len(layout.boxes.of_nodes), np.intp)
+
+    def assign(self, centers: Centers) -> None:
+        tiles, boxes, work = self.layout.tiles, self.layout.boxes, self._work
+        scratch = self._everyone, self._lists, self._pivots
+        label_boxes(len(work), self._n_workers, tiles, boxes, centers, *scratch, self.labels, work)
+
+    def revise(self, job: Job, age: int) -> None:
+        job.counted[BoxedEngine] = int(self._work.sum()) / ceil_div(self.table.n, LANES) / self.k

@@ -1,0 +1,203 @@
+"""The ``dense`` engine: float32 dot products, and the reference for rows whose best two centers are too close."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.direct import direct_cycles
+from kmeansjit.assign.engine import Engine, Job, Price
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.panels import center_codes
+from kmeansjit.assign.prices import PRICES
+from kmeansjit.assign.quantize import FAR_ROW, SQUARE, TINY, UNIT, Codes, quantize_floats
+from kmeansjit.assign.scaling import Scaling
+from kmeansjit.assign.scorers import FLOATS
+from kmeansjit.assign.tiles import Tiling, tile_at, tiles_of
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range, per_worker
+from kmeansjit.compiler.jit import Array, Lanes, helper, kernel
+from kmeansjit.compiler.simd import LANES
+from kmeansjit.contracts import Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import SQUARED, Centers, nearest_in_tile
+from kmeansjit.data.table import NOTHING, Dense, scale_of
+
+_PREFETCHED = 64
+"""Features up to which the next tile arrives while the last is scored."""
+GRID = 4
+"""Centers screened at a time."""
+_squared_tile = SQUARED.of_tile
+
+
+class Ambiguous(NamedTuple):
+    """For each worker, a list of ``rows`` that the screen could not decide, and a float64 tile to gather them in.
+
+    ``marks``, unless empty, records which tiles had such rows.
+    """
+
+    rows: Array
+    tiles: Array
+    everyone: Array
+    marks: Array
+
+
+@kernel
+def quantize_grid(part: int, worker: int, centers: Dense, scaling: Scaling, codes: Codes) -> None:
+    """Float32 codes for ``screen_tiles``, in which each center's last word is half its square."""
+    for j in range(centers.n):
+        quantize_floats(centers, j, scaling, codes, j, codes.stats)
+        codes.words[j, centers.d] = codes.stats[j, SQUARE] / 2
+
+
+@helper
+def _ranked(score: Lanes, place: int, best: Lanes, second: Lanes, places: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    places = simd.where(score < best, place, places)
+    return simd.minimum(score, best), simd.minimum(simd.maximum(score, best), second), places
+
+
+@helper
+def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
+    """Labels by ``|z|^2 / 2 - y.z`` in float32, and a bit for each lane whose label is beyond doubt.
+
+    Centers form a grid, ``GRID`` wide. The runner-up is in another row or column of it than the winner, so ranking
+    the rows' and the columns' least scores finds both the winner and the second score.
+
+    With ``g = (d + 6) * UNIT``, a score is within ``g * (2.5 |y|^2 + 1.5 D^2)`` of the truth, where
+    ``D^2 = 2 * score + |y|^2`` is the squared distance. The test below is that bound, taken for both scores.
+    """
+    d, stride = tiles.shape[1], codes.words.shape[1]
+    best = second = winner = simd.full(LANES, np.float32(np.inf))
+    row = column = simd.full(LANES, np.int32(0))
+    square = simd.full_like(best, 0)
+    columns = simd.full_like(simd.broadcast(codes.words, simd.spaced(0, 0, GRID), LANES), np.inf)
+    for f in range(d):
+        y = simd.load(tiles, (t * d + f) * LANES, LANES)
+        square = simd.fma(y, y, square)
+    for j in range(0, len(codes.words), GRID):
+        scores = simd.broadcast(codes.words, simd.spaced(j * stride + d, stride, GRID), LANES)
+        for f in range(d):
+            z = simd.broadcast(codes.words, simd.spaced(j * stride + f, stride, GRID), LANES)
+            scores = simd.fms(simd.load(tiles, (t * d + f) * LANES, LANES), z, scores)
+        columns = simd.minimum(scores, columns)
+        best, second, row = _ranked(simd.least_layer(scores), j, best, second, row)
+    for j in range(GRID):
+        winner, second, column = _ranked(simd.first_layer(columns), j, winner, second, column)
+        columns = simd.rotated(columns)
+    error = (d + 6) * UNIT
+    clear = simd.bits(simd.fma(square, 9 * error, TINY) < second * (1 - 6 * error) - best)
+    return row + column, clear & simd.bits(square < FAR_ROW) & simd.bits(best < FAR_ROW)
+
+
+@helper
+def _decide_exactly(
+    table: Dense, centers: Centers, ambiguous: Ambiguous, worker: int, count: int, labels: Array
+) -> None:
+    """Label the listed rows by the reference."""
+    for lane in range(count):
+        i = ambiguous.rows[worker, lane]
+        for f in range(table.d):
+            ambiguous.tiles[worker, f, lane] = simd.read(table.values, i * table.d + f) * scale_of(table, i)
+    nearest = nearest_in_tile(_squared_tile, ambiguous.tiles, worker, centers, ambiguous.everyone, len(centers.values))[
+        0
+    ]
+    for lane in range(count):
+        labels[ambiguous.rows[worker, lane]] = simd.lane_of(nearest, lane)
+
+
+@kernel
+def screen_tiles(
+    part: int,
+    worker: int,
+    table: Dense,
+    tiling: Tiling,
+    centers: Centers,
+    codes: Codes,
+    ambiguous: Ambiguous,
+    only_marked: bool,
+    labels: Array,
+    exact: Array,
+) -> None:
+    """Euclidean labels from float32 tiles. Ambiguous rows take the reference; ``exact[part]`` counts them.
+
+    If ``only_marked``, tiles that had none last time are skipped.
+    """
+    start, stop = tiles_of(table, tiling, part)
+    n_exact = n_listed = 0
+    for tile in range(start, stop):
+        first, unsure = tile * LANES, 0
+        if not only_marked or ambiguous.marks[tile]:
+            nearest, clear = _screen_tile(tiling.tiles, tile_at(table, tiling, worker, tile), codes)
+            count = min(table.n - first, LANES)
+            simd.store_first(labels, first, count, nearest)
+            unsure = ~clear & ((1 << count) - 1)
+        if len(ambiguous.marks):
+            ambiguous.marks[tile] = unsure != 0
+        n_exact += simd.count_bits(unsure)
+        while unsure or (n_listed and tile == stop - 1):
+            if unsure:
+                ambiguous.rows[worker, n_listed] = first + simd.lowest_bit(unsure)
+                unsure &= unsure - 1
+                n_listed += 1
+            if n_listed == LANES or (not unsure and tile == stop - 1):
+                _decide_exactly(table, centers, ambiguous, worker, n_listed, labels)
+                n_listed = 0
+    exact[part] = n_exact
+
+
+def _cycles(d: int, k: int, ambiguous_share: float = 0) -> float:
+    reading = PRICES.label_row + d * (PRICES.dense_near_value if d <= _PREFETCHED else PRICES.dense_far_value)
+    exactly = ambiguous_share * (PRICES.dense_exact_value * d + direct_cycles(d, k))
+    return reading + (k + GRID) * (d + 1) * PRICES.dense_tile_value / LANES + exactly
+
+
+class DenseEngine(Engine):
+    @classmethod
+    def price(cls, job: Job) -> Price | None:
+        d, kept = job.d, job.rows.kept
+        if job.call > direct_cycles(d, job.k):
+            return None
+        set_up = job.call * (0.5 if job.rows.parent else 1.5) + d * (PRICES.dense_pack_value if kept else 1)
+        return Price(set_up, job.call / 4 + _cycles(d, job.k, job.counted.get(cls, 0)) + (0 if kept else 4 + d))
+
+    def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
+        super().__init__(layout, compiled, k)
+        self._cut = cut(ceil_div(self.table.n, LANES), LANES * _cycles(self.table.d, k), least=32)
+        n_workers = self._cut.n_workers
+        rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
+        marks = np.empty(ceil_div(self.table.n, LANES) * layout.repeated, bool)
+        self._ambiguous, self._last, self._renumbered = (
+            Ambiguous(rows, tiles, padded_range(k), marks),
+            np.empty(0),
+            False,
+        )
+        self._codes = center_codes(FLOATS, ceil_div(k, GRID) * GRID, self.table.d)
+        self._codes.words[k:, -1] = np.inf
+        self._exact = np.empty(self._cut.n_parts, np.intp)
+
+    def assign(self, centers: Centers) -> None:
+        layout, (n_parts, n_workers, size) = self.layout, self._cut
+        fresh = DenseEngine not in layout.forms or not layout.kept
+        tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
+        quantize_grid(1, 1, Dense(centers.values, NOTHING, NOTHING, *centers.values.shape), layout.scaling, self._codes)
+        same = self._renumbered and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
+        tiling = Tiling(tiles, layout.scaling, size, fresh, layout.kept)
+        self._last, self._renumbered = centers.values, False
+        screen_tiles(
+            n_parts,
+            n_workers,
+            self.table,
+            tiling,
+            centers,
+            self._codes,
+            self._ambiguous,
+            same,
+            self.labels,
+            self._exact,
+        )
+
+    def revise(self, job: Job, age: int) -> None:
+        job.counted[DenseEngine] = int(self._exact.sum()) / self.table.n
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        """Only ties can go another way."""
+        self._renumbered, self._last = True, self._last[order]

@@ -1,0 +1,392 @@
+"""The ``grouped`` engine: a lower bound for each row and group of centers (Ding et al., "Yinyang K-Means", 2015).
+
+A block of rows is scored only against the groups that its bounds cannot rule out. A score bounds the true cost from
+both sides, and where the bounds of two centers overlap, the reference cost decides.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.engine import SET_UP_CALLS, Engine, Job, Price
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.panels import PanelSet, panel_cycles, quantizing_cycles, row_codes
+from kmeansjit.assign.prices import PRICES
+from kmeansjit.assign.quantize import Codes, row_scratch
+from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div
+from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler.threads import workers_for
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import Centers
+from kmeansjit.data.subsets import part_of
+from kmeansjit.data.table import Sparse, Table, dense, row_width, stored_values
+
+BLOCK = 256
+"""Rows handled together: their codes stay in L2 while each panel passes through L1."""
+_KEPT_POWER, _LEAN_POWER = 0.65, 0.25
+"""Where bounds by tile leave a share of the pairs to score, bounds by group, or one bound, leave about these powers."""
+_PROBED_ROWS, _SPARSE_ROUNDING = 32, 1e-4
+"""The second is about the error of a float32 score, as a share of the squared lengths."""
+_FREE_GROUPS = 8
+"""Bounds that every row may keep. It may keep one more for every two values that it stores."""
+
+
+class Bounds(NamedTuple):
+    """``upper`` (blocks, BLOCK) bounds each row's distance to its center from above; ``lower`` (blocks, groups,
+    BLOCK) its distance to every other center of a group from below. Since they were set, centers have moved at
+    most ``center_shift``, and a group's at most ``group_shift``.
+
+    If ``cold``, there are no bounds yet; if ``fresh``, no codes. Codes that are not ``kept``, and bounds
+    that are not ``repeated``, exist only for each worker's current block.
+    """
+
+    upper: Array
+    lower: Array
+    center_shift: Array
+    group_shift: Array
+    group_of: Array
+    group_panels: int
+    cold: bool
+    fresh: bool
+    kept: bool
+    repeated: bool
+
+
+class Scratch(NamedTuple):
+    """Working memory, with one leading entry for each worker. ``_Block`` says what the parts are."""
+
+    ints: Array
+    floats: Array
+    least: Array
+    log: Array
+    log_costs: Array
+    raw: Array
+    row: Array
+
+
+class _Block(NamedTuple):
+    """One block at work. By row: ``home``, its center's group, or -1 if its bounds hold; ``radius`` and
+    ``upper_cost``, upper bounds on the nearest center's distance and cost; how many ``candidates`` may be nearest; the
+    ``winner``'s place in the panels. The log lists (row, panel, mask of candidates) and their lower bounds.
+    """
+
+    first: int
+    size: int
+    upper: Array
+    lower: Array
+    home: Array
+    picks: Array
+    candidates: Array
+    winner: Array
+    radius: Array
+    upper_cost: Array
+    least: Array
+    log: Array
+    log_costs: Array
+
+
+@helper
+def _loosen(block: _Block, bounds: Bounds, labels: Array) -> int:
+    """Allow for the centers' shifts, and set ``home``. Returns nonzero if any row's label is in doubt."""
+    for r in range(BLOCK):
+        block.home[r], block.upper_cost[r] = -1, np.inf
+        if r < block.size:
+            j = 0 if bounds.cold else labels[block.first + r]
+            block.home[r] = bounds.group_of[j]
+            block.upper[r] = (
+                np.inf if bounds.cold else (block.upper[r] + bounds.center_shift[j]) * np.float32(1 + 2**-22)
+            )
+    any_open = 0
+    for r in range(0, BLOCK, LANES):
+        nearest = simd.full(LANES, np.float32(np.inf))
+        for g in range(len(block.lower)):
+            lower = (simd.load(block.lower, g * BLOCK + r, LANES) - bounds.group_shift[g]) * (1 - 2**-22)
+            if bounds.cold:
+                lower = simd.full_like(lower, 0)
+            simd.store(block.lower, g * BLOCK + r, lower)
+            nearest = simd.minimum(lower, nearest)
+        in_doubt = nearest <= simd.load(block.upper, r, LANES)
+        simd.store(block.home, r, simd.where(in_doubt, simd.load(block.home, r, LANES), -1))
+        any_open |= simd.bits(in_doubt)
+    return any_open
+
+
+@helper
+def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
+    """List the rows that must be scored against group ``g``, and clear their bounds for it."""
+    count = 0
+    for start in range(0, block.size, LANES):
+        wanted = simd.bits(simd.load(block.home, start, LANES) == g)
+        if not at_home:
+            lower = simd.load(block.lower, g * BLOCK + start, LANES)
+            wanted = ~wanted & simd.bits(lower <= simd.load(block.radius, start, LANES))
+        while wanted:
+            r = start + simd.lowest_bit(wanted)
+            block.picks[count], block.lower[g, r] = r, np.inf
+            wanted &= wanted - 1
+            count += 1
+    simd.store(block.picks, count, simd.full(STRIP, block.picks[0]))
+    return count
+
+
+@helper
+def _review(
+    block: _Block,
+    codes: Codes,
+    strip: Strip,
+    panels: Panels,
+    p: int,
+    g: int,
+    lower_costs: Array,
+    leasts: Lanes,
+    n_logged: int,
+) -> int:
+    """Where a whole panel is too far for a row, update its lower bound for the group. Log the other pairs."""
+    distances = simd.root(leasts) * (1 - panels.rounding)
+    for t in range(strip.size):
+        r, least = block.picks[strip.at + t], simd.lane_of(leasts, t)
+        if least > block.upper_cost[r]:
+            block.lower[g, r] = min(block.lower[g, r], simd.lane_of(distances, t))
+            continue
+        own = simd.load(lower_costs, t * LANES, LANES)
+        lane = simd.lowest_bit(simd.bits(own == least))
+        block.upper_cost[r] = min(
+            block.upper_cost[r], squared_upper_bound(least, codes, strip.base + r, panels, p, lane)
+        )
+        block.log[n_logged, 0], block.log[n_logged, 1] = r, p
+        simd.store(block.log_costs, n_logged * LANES, own)
+        n_logged += 1
+    return n_logged
+
+
+@helper
+def _count_candidates(block: _Block, panels: Panels, n_logged: int) -> None:
+    for r in range(block.size):
+        block.candidates[r], block.least[r] = not block.upper_cost[r] < np.inf, np.inf
+    for entry in range(n_logged):
+        r, p = block.log[entry, 0], block.log[entry, 1]
+        mask = simd.bits(simd.load(block.log_costs, entry * LANES, LANES) <= block.upper_cost[r])
+        mask &= simd.bits(simd.load(panels.members, p * LANES, LANES) > -1)
+        block.log[entry, 2] = mask
+        block.candidates[r] += simd.count_bits(mask)
+        block.winner[r] = p * LANES + simd.lowest_bit(mask) if mask else block.winner[r]
+
+
+@helper
+def _decide_exactly(
+    cost: Op, prefetch: Op, table: Table, centers: Centers, block: _Block, panels: Panels, n_logged: int
+) -> int:
+    """Let the reference choose among candidates. Returns how many costs that took."""
+    n_costs = 0
+    for entry in range(n_logged):
+        r, p, mask = block.log[entry, 0], block.log[entry, 1], block.log[entry, 2]
+        if entry + 4 < n_logged and block.candidates[block.log[entry + 4, 0]] > 1 and block.log[entry + 4, 2]:
+            prefetch(table, block.first + block.log[entry + 4, 0])
+        while mask and block.candidates[r] > 1:
+            place = p * LANES + simd.lowest_bit(mask)
+            value = cost(table, block.first + r, centers, panels.members[place])
+            tied = value == block.least[r] and panels.members[place] < panels.members[block.winner[r]]
+            if value < block.least[r] or tied or value != value:
+                block.least[r], block.winner[r] = value, place
+            mask &= mask - 1
+            n_costs += 1
+    return n_costs
+
+
+@helper
+def _close(block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels: Array) -> None:
+    """Write the labels, and the bounds that had to wait for the winner."""
+    for entry in range(n_logged):
+        r, p = block.log[entry, 0], block.log[entry, 1]
+        won = simd.lane_numbers(LANES) == block.winner[r] - p * LANES
+        least = simd.least_lane(simd.where(won, np.inf, simd.load(block.log_costs, entry * LANES, LANES)))
+        g = np.uint32(p) // np.uint32(bounds.group_panels)
+        block.lower[g, r] = min(block.lower[g, r], np.sqrt(least) * np.float32(1 - panels.rounding))
+    for r in range(block.size):
+        if block.home[r] >= 0:
+            failed = block.candidates[r] > 1 and not block.least[r] < np.inf
+            labels[block.first + r] = -1 if failed else panels.members[block.winner[r]]
+            block.upper[r] = np.sqrt(block.upper_cost[r]) * np.float32(1 + panels.rounding)
+
+
+@kernel
+def assign_blocks(
+    quantize: Op,
+    score: Op,
+    lower_bound: Op,
+    cost: Op,
+    prefetch: Op,
+    part: int,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    centers: Centers,
+    panels: Panels,
+    bounds: Bounds,
+    scratch: Scratch,
+    labels: Array,
+    work: Array,
+) -> None:
+    """Label block ``part``. ``work[part]`` counts the (row, panel) pairs scored and the reference costs taken."""
+    first, slot = part * BLOCK, part if bounds.repeated else worker
+    ints, floats, raw = scratch.ints[worker], scratch.floats[worker], scratch.raw[worker]
+    base = (part if bounds.kept else worker) * BLOCK
+    block = _Block(
+        first, min(BLOCK, table.n - first), bounds.upper[slot], bounds.lower[slot], ints[0], ints[1], ints[2], ints[3],
+        floats[0], floats[1], scratch.least[worker], scratch.log[worker], scratch.log_costs[worker],
+    )  # fmt: skip
+    work[part, 0] = work[part, 1] = n_logged = n_scored = 0
+    in_doubt = _loosen(block, bounds, labels)
+    for r in range(block.size if bounds.fresh else 0):
+        if bounds.kept or block.home[r] >= 0:
+            quantize(table, first + r, panels.scaling, codes, base + r, scratch.row[worker])
+    if not in_doubt:
+        return
+    grow = np.float32(1 + panels.rounding)
+    for stage in range(2):  # each row's own group first: that tightens its radius before the others are tested
+        for g in range(len(block.lower)):
+            count = _pick_rows(block, g, stage == 0)
+            for p in range(g * bounds.group_panels, min((g + 1) * bounds.group_panels, len(panels.words))):
+                n_scored += count
+                for at in range(0, count, STRIP):
+                    strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
+                    lower_costs = lower_bound(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
+                    simd.store(raw, 0, lower_costs)
+                    n_logged = _review(
+                        block, codes, strip, panels, p, g, raw, simd.least_of_layers(lower_costs), n_logged
+                    )
+        for r in range(BLOCK if stage == 0 else 0):
+            block.radius[r] = np.sqrt(block.upper_cost[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
+    _count_candidates(block, panels, n_logged)
+    work[part, 0], work[part, 1] = n_scored, _decide_exactly(cost, prefetch, table, centers, block, panels, n_logged)
+    _close(block, panels, bounds, n_logged, labels)
+
+
+def _near_ones_together(centers: Floats, members: Indices) -> Indices:
+    """Halve the centers along the line between two far ones, again and again, into whole panels."""
+    if len(members) <= LANES:
+        return members
+    points = centers[members] - centers[members].mean(axis=0)
+    axis = points[np.einsum("ij,ij->i", points, points).argsort()[len(points) * 9 // 10]]
+    for _ in range(2):  # power iteration toward the direction of greatest spread
+        axis = np.einsum("i,ij->j", np.sign(np.einsum("ij,j->i", points, axis)), points)
+    members = members[np.einsum("ij,j->i", points, axis).argsort()]
+    split = ceil_div(len(members), LANES) // 2 * LANES
+    return np.concatenate([_near_ones_together(centers, half) for half in (members[:split], members[split:])])
+
+
+def _cycles(width: float, speed: float, panels: float, exact: float) -> float:
+    """With so many ``panels`` scored, and reference costs taken, for the average row."""
+    checking = PRICES.grouped_row + min(panels, 1) * PRICES.grouped_open_row
+    return checking + panels * panel_cycles(width, speed) + exact * (PRICES.exact_pair + width)
+
+
+def _blurred_share(table: Table) -> float:
+    """Of the centers, about how many float32 cannot tell apart, for sparse rows that are far from the origin."""
+    few = part_of(table, min(table.n, _PROBED_ROWS))
+    assert isinstance(few, Sparse)
+    sums = np.bincount(np.unique(few.indices, return_inverse=True)[1], values := stored_values(few))
+    offset, total = float((sums**2).sum()) / few.n, float((values**2).sum())
+    return (offset / max(offset + (total - offset) / _SPARSE_ROUNDING, offset, 1e-300)) ** 0.5
+
+
+class GroupedEngine(Engine):
+    """Euclidean scores in float32, from dense or sparse rows."""
+
+    takes_sparse = True
+    scorer_for = staticmethod(scorer_of)
+
+    @staticmethod
+    def usual_exact_costs(k: int) -> float:
+        return 0
+
+    @classmethod
+    def price(cls, job: Job) -> Price:
+        rows, d, panels = job.rows, job.d, ceil_div(job.k, LANES)
+        scored = panels * job.scored_share**_KEPT_POWER
+        if job.compiled.sparse:
+            if cls not in job.counted:
+                job.counted[cls] = _blurred_share(rows.table)
+            scoring = _cycles(row_width(rows.table), 1, scored if rows.repeated else panels, job.k * job.counted[cls])
+            return Price(0, d * LANES * panels / job.n + scoring)
+        speed, exact = cls.scorer_for(job.compiled).speed, job.counted.get(cls, cls.usual_exact_costs(job.k))
+        first, each = quantizing_cycles(d) + _cycles(d, speed, panels, exact), _cycles(d, speed, scored, exact)
+        if rows.repeated and not rows.kept:  # one bound for each row, and codes made anew
+            each = PRICES.grouped_row + first * job.scored_share**_LEAN_POWER
+        return Price(SET_UP_CALLS * job.call + first - each, job.call + each)
+
+    def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
+        super().__init__(layout, compiled, k)
+        self._set = PanelSet(self.scorer_for(compiled), layout, compiled, k)
+        self._last: Floats | None = None
+        n_blocks, n_panels, width = ceil_div(self.table.n, BLOCK), ceil_div(k, LANES), self._set.width
+        self._n_workers = workers = workers_for(self.table.n * n_panels * panel_cycles(width, 4))
+        self._n_slots = n_blocks if layout.kept else workers
+        group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2) if layout.kept else n_panels
+        n_bounded = n_blocks if layout.repeated else workers
+        n_groups = ceil_div(n_panels, group_panels)
+        self._bounds = Bounds(
+            aligned((n_bounded, BLOCK), np.float32, zeroed=True),
+            aligned((n_bounded, n_groups, BLOCK), np.float32),
+            np.zeros(k, np.float32),
+            np.zeros(n_groups, np.float32),
+            np.zeros(k, np.int32),
+            group_panels,
+            cold=True,
+            fresh=True,
+            kept=layout.kept,
+            repeated=layout.repeated,
+        )
+        self._scratch = Scratch(
+            aligned((workers, 4, BLOCK + LANES), np.int32, zeroed=True),
+            aligned((workers, 2, BLOCK), np.float32),
+            aligned((workers, BLOCK), float),
+            aligned((workers, BLOCK * n_panels, 3), np.intp),
+            aligned((workers, BLOCK * n_panels, LANES), np.float32),
+            self._set.raw_scores(workers),
+            row_scratch(workers, self.table.d),
+        )
+        self._work = np.empty((n_blocks, 2), np.intp)
+
+    def _load(self, centers: Centers) -> None:
+        if self._last is None:
+            members: Indices = np.arange(self.k)
+            if self.layout.kept and not self.compiled.sparse:
+                members = _near_ones_together(centers.values.astype(float, copy=False), members)
+            self._bounds.group_of[members] = np.arange(self.k) // (LANES * self._bounds.group_panels)
+            self._set.fill(dense(centers.values), members)
+        else:
+            self._set.bound_shifts(self._last, centers.values, self._bounds.center_shift)
+            self._bounds.group_shift[:] = 0
+            np.maximum.at(self._bounds.group_shift, self._bounds.group_of, self._bounds.center_shift)
+            self._set.fill(dense(centers.values))
+
+    def assign(self, centers: Centers) -> None:
+        scorer, compiled, layout = self._set.scorer, self.compiled, self.layout
+        self._load(centers)
+        bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms or not layout.kept)
+        codes = layout.form(scorer, lambda: row_codes(scorer, self._n_slots * BLOCK, self.table.d))
+        ops = scorer.quantize_row, scorer.score, scorer.lower_bound, compiled.row_cost, compiled.prefetch
+        assign_blocks.using(*ops)(
+            len(self._work), self._n_workers, self.table, codes, centers, self._set.panels, bounds, self._scratch,
+            self.labels, self._work,
+        )  # fmt: skip
+        self._last = centers.values
+
+    def revise(self, job: Job, age: int) -> None:
+        scored, exact = (np.add.reduce(self._work) / self.table.n).tolist()
+        if not self.compiled.sparse:  # after the first assignment, bounds spare many rows
+            job.counted[type(self)] = exact * (job.scored_share**_KEPT_POWER if age == 1 and job.rows.repeated else 1)
+        if age > 1:  # and more of them as the centers slow down
+            power = _KEPT_POWER if job.rows.kept else _LEAN_POWER
+            job.scored_share = (scored / len(self._set.panels.words)) ** (1 / power) * min(1, age / 8)
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        members = self._set.panels.members[: self.k]
+        members[:] = rank[members]
+        self._bounds.group_of[:] = self._bounds.group_of[order]
+        self._last = None if self._last is None else self._last[order]

@@ -1,0 +1,125 @@
+"""Fills panels: ``LANES`` quantized centers, or rows, side by side in SIMD lanes."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.prices import PRICES
+from kmeansjit.assign.quantize import FAR_CENTER, FAR_ROW, SQUARE, STATS, UNIT, Codes, row_scratch
+from kmeansjit.assign.scaling import Scaling, unscaled
+from kmeansjit.assign.scorers import SPARSE, Panels, Scorer
+from kmeansjit.assign.tiles import pack_tile
+from kmeansjit.compiler.buffers import aligned, ceil_div, cut
+from kmeansjit.compiler.jit import Array, Op, kernel
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, prefetch_dense, row_width
+
+_LARGEST_SHIFT = 1e37
+"""More than any finite bound, yet it never makes NaN of an infinite one."""
+
+
+@kernel
+def fill_panels(
+    quantize: Op,
+    part: int,
+    worker: int,
+    centers: Dense,
+    panels: Panels,
+    codes: Codes,
+    unscaled: Scaling,
+    scratch: Array,
+    size: int,
+) -> None:
+    """Quantize each panel's members, by way of ``codes``, which has ``LANES`` rows for each worker."""
+    base, (n_rows, stride), last = worker * LANES, codes.words.shape, len(panels.members) - 1
+    rows = Dense(codes.words, centers.weights, centers.scales[:0], n_rows, stride)  # codes are scaled already
+    for p in range(part * size, min((part + 1) * size, len(panels.words))):
+        for lane in range(LANES):
+            prefetch_dense(centers, panels.members[min(p * LANES + lane + 1 + 128 // centers.d, last)])
+            j = panels.members[p * LANES + lane]
+            if j >= 0:
+                quantize(centers, j, panels.scaling, codes, base + lane, scratch[worker])
+            for stat in range(STATS):
+                panels.stats[p, stat, lane] = codes.stats[base + lane, stat] if j >= 0 else 0
+            if j < 0:
+                panels.stats[p, SQUARE, lane] = np.inf
+        pack_tile(rows, base, unscaled, panels.words, p)
+
+
+@kernel
+def _bound_shifts(
+    to_distance: Op, part: int, worker: int, shifts: Array, params: Array, factor: float, center_shift: Array
+) -> None:
+    """Costs of the centers' moves become float32 distances, rounded up. Only a center that stayed gets 0."""
+    for j in range(len(shifts)):
+        distance = to_distance(shifts[j], params) * factor + (1e-37 if shifts[j] else 0.0)
+        center_shift[j] = distance if distance < _LARGEST_SHIFT else _LARGEST_SHIFT
+
+
+def _words(scorer: Scorer, count: int, d: int) -> Any:
+    """(count, steps + 1). Integer codes are packed into int32."""
+    steps = ceil_div(d, max(4 // scorer.dtype.itemsize, 1))
+    return np.empty((count, steps + 1), np.int32 if scorer.row_limit else scorer.dtype)
+
+
+def row_codes(scorer: Scorer, n: int, d: int) -> Codes:
+    words, stats = _words(scorer, n, 0 if scorer.quantize_row is SPARSE.quantize_row else d), np.empty((n, STATS), "f4")
+    return Codes(words, words.view(scorer.dtype), stats, scorer.row_limit, 0, scorer.center_offset, FAR_ROW)
+
+
+def center_codes(scorer: Scorer, k: int, d: int) -> Codes:
+    words, stats = np.zeros_like(_words(scorer, k, d)), np.zeros((k, STATS), np.float32)
+    return Codes(words, words.view(scorer.dtype), stats, scorer.center_limit, scorer.center_offset, 0, FAR_CENTER)
+
+
+def _rounding(scorer: Scorer, table: Table) -> float:
+    """One rounding for each float32 addition in a row's longest sum, and a fixed allowance for the rest."""
+    longest = np.diff(table.starts).max() if isinstance(table, Sparse) else 0 if scorer.row_limit else table.d
+    return float(2 * (longest + table.d / CHUNK + 16) * UNIT + scorer.step_error * table.d**0.5)
+
+
+def quantizing_cycles(d: int) -> float:
+    return PRICES.quantize_row + PRICES.quantize_value * d
+
+
+def panel_cycles(width: float, speed: float) -> float:
+    """Scoring one row against one panel."""
+    return PRICES.panel + width * PRICES.panel_value / speed
+
+
+class PanelSet:
+    """Panels with room for ``count`` points, and what it takes to fill and score them."""
+
+    def __init__(self, scorer: Scorer, layout: Layout, compiled: CompiledMetric, count: int) -> None:
+        d, n_panels = layout.table.d, ceil_div(count, LANES)
+        self.scorer, self.width, self._compiled = scorer, row_width(layout.table), compiled
+        self._n_parts, n_workers, size = cut(n_panels, LANES * (40 + 2 * d))
+        self._n_workers = min(n_workers, self._n_parts)
+        self._codes = codes = center_codes(scorer, self._n_workers * LANES + 4, d)
+        self._spare = unscaled(d), row_scratch(self._n_workers, d), size
+        self.panels = Panels(
+            aligned((n_panels, codes.words.shape[1] - 1, LANES), codes.words.dtype),
+            aligned((n_panels, STATS, LANES), np.float32),
+            np.full(n_panels * LANES, -1, np.int32),
+            compiled.params,
+            layout.scaling if compiled.euclidean else unscaled(d),
+            _rounding(scorer, layout.table),
+        )
+
+    def fill(self, points: Table, members: Indices | None = None) -> None:
+        if members is not None:
+            self.panels.members[len(members) :] = -1
+            self.panels.members[: len(members)] = members
+        fill = fill_panels.using(self.scorer.quantize_center)
+        fill(self._n_parts, self._n_workers, points, self.panels, self._codes, *self._spare)
+
+    def raw_scores(self, n_workers: int) -> Any:
+        return aligned((n_workers, STRIP, LANES), np.float32, zeroed=True)
+
+    def bound_shifts(self, before: Floats, after: Floats, out: Any) -> None:
+        """``out[j]`` becomes at least the scaled distance that center ``j`` moved."""
+        compiled, factor = self._compiled, self.panels.scaling.scale * (1 + self.panels.rounding)
+        _bound_shifts.using(compiled.to_distance)(1, 1, compiled.shifts(before, after), compiled.params, factor, out)

@@ -1,0 +1,77 @@
+"""Tiles: ``LANES`` rows, transposed so that one SIMD vector holds one feature of each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.assign.scaling import Scaling
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.jit import Array, helper, kernel
+from kmeansjit.compiler.simd import LANES
+from kmeansjit.data.table import Dense, scale_of
+
+_SIDE = 8
+"""Rows and features transposed at a time."""
+
+
+class Tiling(NamedTuple):
+    """``tiles`` is (tiles, d, LANES), in ``scaling``; a part of a job is ``part_tiles`` of them.
+
+    If ``fresh``, each part is packed before use. If not ``kept``, ``tiles`` holds only one part for each worker.
+    """
+
+    tiles: Array
+    scaling: Scaling
+    part_tiles: int
+    fresh: bool
+    kept: bool
+
+
+@helper
+def pack_tile(table: Dense, first: int, scaling: Scaling, tiles: Array, t: int) -> None:
+    """Tile ``t`` takes the rows from ``first`` on. Lanes past the table's end repeat its last row."""
+    d = tiles.shape[1]
+    if (first + LANES - 1) * table.d + d + _SIDE > table.n * table.d:  # vector loads would pass the end
+        for lane in range(LANES):
+            i = min(first + lane, table.n - 1)
+            for f in range(d):
+                value = simd.read(table.values, i * table.d + f) * scale_of(table, i)
+                simd.write(tiles, (t * d + f) * LANES + lane, (value - scaling.shift[f]) * scaling.scale)
+        return
+    for start in range(0, d, _SIDE):
+        for lane in range(0, LANES, _SIDE):
+            rows = simd.load(table.values, simd.spaced((first + lane) * table.d + start, table.d, _SIDE), _SIDE)
+            columns = simd.transpose(rows)
+            scales = simd.load(table.scales, first + lane, _SIDE) if len(table.scales) else simd.full(_SIDE, 1.0)
+            for f in range(start, min(start + _SIDE, d)):
+                column, columns = simd.convert(simd.first_layer(columns), np.float64) * scales, simd.rotated(columns)
+                simd.store(tiles, (t * d + f) * LANES + lane, (column - scaling.shift[f]) * scaling.scale)
+
+
+@helper
+def tile_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
+    """Where a tile is stored, packing it first if need be."""
+    t = tile if tiling.kept else worker
+    if tiling.fresh:
+        pack_tile(table, tile * LANES, tiling.scaling, tiling.tiles, t)
+    return t
+
+
+@helper
+def tiles_of(table: Dense, tiling: Tiling, part: int) -> tuple[int, int]:
+    return part * tiling.part_tiles, min((part + 1) * tiling.part_tiles, (table.n + LANES - 1) // LANES)
+
+
+@kernel
+def pack_tiles(part: int, worker: int, table: Dense, tiling: Tiling) -> None:
+    start, stop = tiles_of(table, tiling, part)
+    for tile in range(start, stop):
+        tile_at(table, tiling, worker, tile)
+
+
+def in_panels(values: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
+    """Fills and returns (panels, d, LANES), with a center in each lane."""
+    for p, start in enumerate(range(0, len(values), LANES)):
+        panels[p, :, : len(values) - start] = values[start : start + LANES].T
+    return panels

@@ -1,0 +1,193 @@
+"""Uses Numba's internals to compile faster: fewer passes, less IR, and a cache keyed on digests.
+
+Compiling is most of a first fit's time. ``pipeline`` imports this only for the versions that it was tested with, and
+has a public counterpart of each public function here.
+"""
+
+import operator
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils, compiler, targetconfig, typed_passes, untyped_passes
+from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
+from numba.core.cpu import CPUContext
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
+
+from kmeansjit.compiler import cache as disk
+from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, extent
+
+_PLAIN_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.AnnotateTypes,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class _PlainCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        passes = PassManager("plain")
+        for one in _PLAIN_PASSES:
+            passes.add_pass(one)
+        passes.finalize()
+        return [passes]
+
+
+class _LinkOnly(JITCodeLibrary):
+    """Holds IR for callers to inline. Optimizing it and making machine code for it would be wasted time."""
+
+    _finalized: bool
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _OptimizedOnce(JITCodeLibrary):
+    """Numba optimizes three times over and widens loops, which gains nothing for kernels vectorized by hand."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(2)
+        options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
+        passes = binding.create_pass_builder(self._codegen._tm, options)
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+class _KernelCompiler(_PlainCompiler):
+    """The pipeline for a kernel's entry point."""
+
+    def __init__(self, typing_context: Any, context: Any, _library: Any, *rest: Any) -> None:
+        library = _OptimizedOnce(context.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing_context, context, library, *rest)
+
+
+class _WholeArguments:
+    """Numba's own packer passes every field of every array in a tuple apart, at hundreds of instructions a call."""
+
+    def __init__(self, context: Any, kinds: Any) -> None:
+        self.argument_types = [context.get_value_type(kind) for kind in kinds]
+
+    def as_arguments(self, builder: Any, values: Any) -> Any:
+        return tuple(values)
+
+    from_arguments = as_arguments
+
+    def assign_names(self, args: Any, names: Any) -> None:
+        pass
+
+
+class _PlainContext(CPUContext):
+    """Emits less IR than Numba does for the same code, and takes no array index to be negative."""
+
+    def get_arg_packer(self, fe_args: Any) -> Any:
+        """Numba's own functions, such as ``min``, expect its packing. Kernels pass those no arrays."""
+        ours = any(isinstance(kind, types.Array | types.BaseNamedTuple) for kind in fe_args)
+        return _WholeArguments(self, fe_args) if ours else super().get_arg_packer(fe_args)
+
+    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        function = getattr(fn, "typing_key", fn)
+        array: Any = sig.args[0] if function in (operator.getitem, operator.setitem, len) else None
+        if not isinstance(array, types.Array) or array.layout != "C" or isinstance(array.dtype, types.Record):
+            return super().get_function(fn, sig, _firstcall)
+        if function is len:
+            return lambda builder, args, loc=None: extent(builder, args[0], 0)
+        index, element = sig.args[1], self.data_model_manager[array.dtype]
+        kinds = index.types if isinstance(index, types.BaseTuple) else [index]
+        if len(kinds) != array.ndim or not all(isinstance(kind, types.Integer) for kind in kinds):
+            return super().get_function(fn, sig, _firstcall)
+
+        def access(builder: Any, args: Any, loc: Any = None) -> Any:
+            indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
+            offset = None
+            for axis, (kind, value) in enumerate(zip(kinds, indices, strict=True)):
+                value = self.cast(builder, value, kind, types.intp)
+                check_range(builder, value, 1, partial(extent, builder, args[0], axis))
+                offset = builder.add(builder.mul(offset, extent(builder, args[0], axis)), value) if axis else value
+            pointer = builder.gep(data_of(builder, args[0]), [offset])
+            if function is operator.getitem:
+                return element.load_from_data_pointer(builder, pointer)
+            builder.store(element.as_data(builder, self.cast(builder, args[2], sig.args[2], array.dtype)), pointer)
+            return self.get_dummy_value()
+
+        return access
+
+
+@cache
+def _plain_context() -> Any:
+    context = cpu_target.target_context.subtarget()
+    context.__class__ = _PlainContext
+    context.__dict__.pop("call_conv", None)
+    return context
+
+
+def compile_for_inlining(function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool) -> Any:
+    context, flags = _plain_context() if plain else cpu_target.target_context, compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+    flags.nrt, flags.error_model, flags.no_rewrites = False, "numpy", plain  # ``raise`` needs rewrites
+    with global_compiler_lock, targetconfig.ConfigStack().enter(flags.copy()):
+        library, pipeline = new_library(function.__name__), _PlainCompiler if plain else compiler.Compiler
+        result = compiler.compile_extra(
+            cpu_target.typing_context, context, function, args, None, flags, {}, library, pipeline
+        )
+        library._ensure_finalized()
+    return result
+
+
+def new_library(name: str) -> Any:
+    return _LinkOnly(cpu_target.target_context.codegen(), name)
+
+
+class _DigestCache(NullCache):
+    """Stands in for a dispatcher's cache. Numba's own would miss edits to callees in other files."""
+
+    def __init__(self, key: str, allocates: bool = False) -> None:
+        self._key, self._allocates = key, allocates
+
+    def _file(self, signature: Any, codegen: Any) -> Path | None:
+        setting = numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK, codegen.magic_tuple()
+        return disk.path_for((self._key, disk.sources_digest(), str(tuple(signature)), setting))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (payload := disk.load(self._file(sig, target_context.codegen()))) is None:
+            return None
+        if self._allocates:  # loads Numba's runtime, which kernels spare a process
+            target_context.refresh()
+        return CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not cres.library.has_dynamic_globals:
+            disk.save(self._file(sig, cres.codegen), dumps(cres._reduce()))
+
+
+def dispatcher(function: Any, key: str | None, plain: bool = False, **options: Any) -> Any:
+    shortcuts = {"no_cfunc_wrapper": True, "no_rewrites": True, "pipeline_class": _KernelCompiler} if plain else {}
+    jitted = numba.njit(nogil=True, **options, **shortcuts)(function)
+    if key is not None:
+        jitted._cache = _DigestCache(f"{key}{options}", allocates=options.get("_nrt", True))
+    return jitted

@@ -1,0 +1,207 @@
+"""Vector loads and stores. Offsets are flat indices into C-contiguous arrays; a tuple of them gives layers."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, size_of
+from kmeansjit.compiler.intrinsics.op import Definition, op
+from kmeansjit.compiler.intrinsics.vector import INT32, Vector, call, cast, lane_type, layers_of, mangled, splat, stack
+
+HALF = np.dtype([("half", np.uint16)])
+"""Numba has no float16 on the CPU, so such arrays are viewed as this. Loads widen it to float32."""
+
+
+def _stored_type(array: Any) -> types.Type:
+    if isinstance(array.dtype, types.Record):
+        return types.uint16
+    return types.uint8 if array.dtype == types.boolean else array.dtype
+
+
+def _loaded_type(array: Any) -> types.Type:
+    return types.float32 if isinstance(array.dtype, types.Record) else _stored_type(array)
+
+
+def _widened(builder: Any, array: Any, layer: Any) -> Any:
+    """Float16 bits as float32: move the fields into place, then multiply to rebias the exponent."""
+    if not isinstance(array.dtype, types.Record):
+        return layer
+    ints, floats = ir.VectorType(INT32, layer.type.count), ir.VectorType(ir.FloatType(), layer.type.count)
+    word = builder.zext(layer, ints)
+    magnitude = builder.shl(builder.and_(word, ints(0x7FFF)), ints(13))
+    finite = builder.bitcast(builder.fmul(builder.bitcast(magnitude, floats), floats(2.0**112)), ints)
+    special = builder.icmp_unsigned(">=", magnitude, ints(0x7C00 << 13))
+    magnitude = builder.select(special, builder.or_(magnitude, ints(0x7F800000)), finite)
+    return builder.bitcast(builder.or_(magnitude, builder.shl(builder.and_(word, ints(0x8000)), ints(16))), floats)
+
+
+def _pointers(context: Any, builder: Any, array: Any, value: Any, at: Any, offsets: Any, count: Any = 1) -> list[Any]:
+    """``count`` elements will be touched from each."""
+    data = builder.bitcast(data_of(builder, value), lane_type(_stored_type(array)).as_pointer())
+    many = isinstance(at, types.UniTuple)
+    offsets = (
+        cgutils.unpack_tuple(builder, offsets, at.count) if many else [context.cast(builder, offsets, at, types.intp)]
+    )
+    for offset in offsets:
+        check_range(builder, offset, count, lambda: size_of(builder, value))
+    return [builder.gep(data, [offset]) for offset in offsets]
+
+
+def _at_most(builder: Any, count: Any, lanes: int) -> Any:
+    return builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
+
+
+def _shape(array: Any, at: Any, lanes: Any) -> Vector:
+    count = lanes.lanes if isinstance(lanes, Vector) else lanes.literal_value
+    return Vector(_loaded_type(array), count, at.count if isinstance(at, types.UniTuple) else 1)
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    indices = ir.Constant(ir.VectorType(INT32, lanes), list(range(lanes)))
+    return builder.icmp_signed("<", indices, splat(builder, builder.trunc(count, INT32), lanes))
+
+
+@op
+def load(array: Any, at: Any, lanes: Any) -> Definition:
+    """Consecutive elements. ``lanes`` is a constant, or a vector of that width."""
+    shape = _shape(array, at, lanes)
+    layer = ir.VectorType(lane_type(_stored_type(array)), shape.lanes)
+
+    def emit(context: Any, builder: Any, value: Any, offsets: Any, _: Any) -> Any:
+        pointers = _pointers(context, builder, array, value, at, offsets, shape.lanes)
+        loads = [builder.load(builder.bitcast(pointer, layer.as_pointer()), align=1) for pointer in pointers]
+        return stack(builder, [_widened(builder, array, loaded) for loaded in loads])
+
+    return shape, emit
+
+
+@op
+def load_first(array: Any, at: Any, count: Any, lanes: Any) -> Definition:
+    """Up to ``count`` elements, then zeros. Memory past ``count`` is not touched."""
+    shape = _shape(array, at, lanes)
+    layer = ir.VectorType(lane_type(_stored_type(array)), shape.lanes)
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, wanted: Any, _: Any) -> Any:
+        wanted = _at_most(builder, wanted, shape.lanes)
+        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset, wanted)[0], layer.as_pointer())
+        mask = _first_lanes(builder, wanted, shape.lanes)
+        name = f"llvm.masked.load.{mangled(layer)}.p0"
+        return _widened(builder, array, call(builder, name, layer, pointer, INT32(1), mask, layer(None)))
+
+    return shape, emit
+
+
+@op
+def broadcast(array: Any, at: Any, lanes: Any) -> Definition:
+    """One element in every lane."""
+    shape = _shape(array, at, lanes)
+
+    def emit(context: Any, builder: Any, value: Any, offsets: Any, _: Any) -> Any:
+        pointers = _pointers(context, builder, array, value, at, offsets)
+        return stack(builder, [splat(builder, builder.load(pointer), shape.lanes) for pointer in pointers])
+
+    return shape, emit
+
+
+@op
+def read(array: Any, at: Any) -> Definition:
+    """One element of any dtype, as float64."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any) -> Any:
+        element = builder.load(_pointers(context, builder, array, value, at, offset)[0])
+        if isinstance(array.dtype, types.Record):
+            element = builder.extract_element(_widened(builder, array, splat(builder, element, 1)), INT32(0))
+        return context.cast(builder, element, _loaded_type(array), types.float64)
+
+    return types.float64, emit
+
+
+@op
+def write(array: Any, at: Any, scalar: Any) -> Definition:
+    """Store one element at a flat offset, converted to the array's dtype."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, element: Any) -> None:
+        pointer = _pointers(context, builder, array, value, at, offset)[0]
+        builder.store(context.cast(builder, element, scalar, array.dtype), pointer)
+
+    return types.none, emit
+
+
+@op
+def store(array: Any, at: Any, vector: Any) -> Definition:
+    """Store layers one after another, converted to the array's dtype."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, stored: Any) -> None:
+        first = _pointers(context, builder, array, value, at, offset, vector.lanes * vector.depth)[0]
+        for position, layer in enumerate(layers_of(context, builder, vector, stored, vector)):
+            layer = cast(builder, layer, vector.dtype, array.dtype)
+            pointer = builder.gep(builder.bitcast(first, layer.type.as_pointer()), [INT32(position)])
+            builder.store(layer, pointer, align=1)
+
+    return types.none, emit
+
+
+@op
+def store_first(array: Any, at: Any, count: Any, vector: Any) -> Definition:
+    """Store up to ``count`` lanes."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, wanted: Any, layer: Any) -> None:
+        layer = cast(builder, layer, vector.dtype, array.dtype)
+        wanted = _at_most(builder, wanted, vector.lanes)
+        pointer = builder.bitcast(
+            _pointers(context, builder, array, value, at, offset, wanted)[0], layer.type.as_pointer()
+        )
+        mask = _first_lanes(builder, wanted, vector.lanes)
+        call(builder, f"llvm.masked.store.{mangled(layer.type)}.p0", ir.VoidType(), layer, pointer, INT32(1), mask)
+
+    return types.none, emit
+
+
+@op
+def prefetch(array: Any, at: Any) -> Definition:
+    """Ask for a cache line that will be read soon. Any offset is safe."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any) -> None:
+        pointer = builder.bitcast(_pointers(context, builder, array, value, at, offset, 0)[0], cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+
+    return types.none, emit
+
+
+@op
+def offsets_of(indices: Any, at: Any, stride: Any, depth: Any) -> Definition:
+    """``indices[at : at + depth] * stride`` as a tuple."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, step: Any, _: Any) -> Any:
+        first = _pointers(context, builder, indices, value, at, offset, depth.literal_value)[0]
+        picks = [builder.load(builder.gep(first, [INT32(layer)])) for layer in range(depth.literal_value)]
+        picks = [context.cast(builder, pick, indices.dtype, types.intp) for pick in picks]
+        return cgutils.pack_array(builder, [builder.mul(pick, step) for pick in picks])
+
+    return types.UniTuple(types.intp, depth.literal_value), emit
+
+
+@op
+def spaced(start: Any, stride: Any, depth: Any) -> Definition:
+    """``start, start + stride, ...`` as a tuple."""
+
+    def emit(context: Any, builder: Any, first: Any, step: Any, _: Any) -> Any:
+        gaps = [builder.mul(step, step.type(layer)) for layer in range(depth.literal_value)]
+        return cgutils.pack_array(builder, [builder.add(first, gap) for gap in gaps])
+
+    return types.UniTuple(types.intp, depth.literal_value), emit
+
+
+@op
+def shifted(at: Any, by: Any) -> Definition:
+    """An offset, or each of a tuple of them, plus ``by``."""
+
+    def emit(context: Any, builder: Any, offsets: Any, step: Any) -> Any:
+        if not isinstance(at, types.UniTuple):
+            return builder.add(offsets, step)
+        return cgutils.pack_array(builder, [builder.add(one, step) for one in cgutils.unpack_tuple(builder, offsets)])
+
+    return types.unliteral(at), emit

@@ -1,0 +1,69 @@
+"""The decorators that turn Python functions into kernels, and into helpers that kernels inline."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from kmeansjit.compiler import threads
+from kmeansjit.compiler.intrinsics.launch import launcher
+from kmeansjit.compiler.intrinsics.op import Op, inlined
+from kmeansjit.compiler.pipeline import dispatcher
+
+__all__ = ["Array", "Kernel", "Lanes", "Op", "helper", "kernel"]
+
+type Array = Any
+"""A C-contiguous NumPy array, as a kernel sees it."""
+type Lanes = Any
+"""A SIMD vector inside a kernel."""
+
+
+def _key(name: str, ops: Any) -> str | None:
+    keys = [one.key for one in ops]
+    return None if None in keys else f"{name}({','.join(keys)})"
+
+
+def helper(function: Callable[..., Any]) -> Op:
+    """A function that is inlined into the kernels that call it. It may close over ops, and nothing else."""
+    ops = [cell.cell_contents for cell in function.__closure__ or ()]
+    return inlined(function, _key(f"{function.__module__}.{function.__qualname__}", ops))
+
+
+class Kernel:
+    """A body, ``body(*ops, part, worker, *args)``, that threads run once for each part of a job.
+
+    Parts must be independent, so that the result is the same whichever worker takes them.
+    ``worker`` picks the scratch memory that a part may use.
+    """
+
+    def __init__(self, body: Op, ops: tuple[Op, ...] = ()) -> None:
+        self._body, self._ops = body, ops
+        self._entry: Any = None
+        self.using = cache(lambda *ops: Kernel(body, ops))
+        """The same kernel with its leading arguments bound to ops, which are compiled into it."""
+
+    def _dispatcher(self) -> Any:
+        launch, key = launcher(self._body, self._ops), _key(str(self._body.key), self._ops)
+
+        def entry(team: int, n_workers: int, first: int, n_parts: int, *args: Any) -> int:
+            return launch(team, n_workers, first, n_parts, args)
+
+        # Symbols from different processes meet in one JIT, so the name must say which code this is.
+        entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(self))).encode()).hexdigest()[:16]}"
+        return dispatcher(entry, key, plain=True, _nrt=False)
+
+    def __call__(self, n_parts: int, n_workers: int, *args: Any) -> None:
+        if self._entry is None:
+            self._entry = self._dispatcher()
+        done = 0
+        while done < n_parts:
+            if n_workers > 1 and n_parts > 1 and not threads.team_lock.locked():
+                with threads.team_lock:
+                    done = self._entry(threads.team_address(), n_workers, done, n_parts, *args)
+            else:
+                done = self._entry(0, 1, done, n_parts, *args)
+
+
+def kernel(body: Callable[..., None]) -> Kernel:
+    """Call the result as ``kernel(n_parts, n_workers, *args)``."""
+    return Kernel(helper(body))

@@ -1,0 +1,46 @@
+"""The calls that make Numba compile. They go through ``adapter`` where that is tested, and else Numba's public way."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit, types
+from numba.core.registry import cpu_target
+
+from kmeansjit.compiler import cache
+from kmeansjit.compiler.target import TESTED_NUMBA
+
+
+def compile_for_inlining(function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool) -> Any:
+    """Numba's compile result, with no fast math, allocation or arithmetic error: rounding is what the source says.
+
+    A ``plain`` function has no negative array index, closure of its own, ``with``, ``raise`` or dead branch.
+    """
+    jitted = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)(function)
+    jitted.compile(args)
+    return jitted.overloads[args]
+
+
+def new_library(name: str) -> Any:
+    """An empty library, for IR that kernels will link."""
+    return cpu_target.target_context.codegen().create_library(name)
+
+
+def dispatcher(function: Any, key: str | None, plain: bool = False, **options: Any) -> Any:
+    """A jitted function that releases the GIL, cached on disk if ``key`` names all that shapes its code.
+
+    Numba's own cache goes by name and closure, which suffices only for ``plain`` functions.
+    """
+    if stored := plain and key is not None and cache.directory() is not None:
+        function.__qualname__ = f"kernel_{hashlib.sha256(f'{key}{cache.sources_digest()}'.encode()).hexdigest()[:24]}"
+    return njit(nogil=True, cache=stored, **options)(function)
+
+
+def address_of(jitted: Any, signature: tuple[types.Type, ...]) -> int:
+    """Of the function's C entry point, which lasts as long as ``jitted``."""
+    jitted.compile(signature)
+    return int(types.CompileResultWAP(jitted.overloads[signature]).__wrapper_address__())
+
+
+if TESTED_NUMBA:
+    from kmeansjit.compiler.adapter import compile_for_inlining, dispatcher, new_library  # noqa: F401

@@ -1,0 +1,158 @@
+"""Assignment within limits on the clusters' sizes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.direct import direct_cycles
+from kmeansjit.assign.engine import Engine
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.rowwise import rowwise_cycles
+from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range, per_worker
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.constraints import transport
+from kmeansjit.constraints.arcs import Arcs, Listing, list_arcs
+from kmeansjit.constraints.lots import EqualRows
+from kmeansjit.constraints.transport import Flow, Lots, Search, balance, label_at_prices
+from kmeansjit.contracts import Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import Centers
+from kmeansjit.data.subsets import scattered, subset
+from kmeansjit.data.table import CHUNK
+
+MOST_SIZED_CLUSTERS = 2048
+"""The time to move one row grows with the square of the clusters."""
+_ARC_BYTES, _BYTES_FOR_ROW, _BYTES_FOR_CENTER_VALUE = 48, 32, 256
+"""What an arc that lists two rows takes, and the part of the promised working memory that arcs may have."""
+_THINNING, _THINNED_FROM, _FAR_OFF = 8, 30_000, 0.02
+"""With many rows, and over this share of them misplaced, prices are first found on every eighth row."""
+
+
+class SizeLimits(NamedTuple):
+    n_clusters: int
+    least: int
+    most: int
+
+
+def _arcs(n_sources: int, n_slots: int, n_listed: int) -> Arcs:
+    shape = n_sources, n_slots
+    targets = np.tile(np.arange(n_slots, dtype=np.int32), (n_sources, 1))
+    lists = np.empty((*shape, n_listed)), np.empty((*shape, n_listed), np.int32), np.empty(shape, np.int32)
+    return Arcs(targets, *lists, np.empty(shape), np.full((n_sources, _padded(n_slots)), np.inf), np.empty(n_sources))
+
+
+def _padded(k: int) -> int:
+    """The clusters and the slack, in whole chunks."""
+    return ceil_div(k + 1, CHUNK) * CHUNK
+
+
+class SizedEngine(Engine):
+    """Labels of least total cost within the limits. Prices carry over, so later assignments move few rows."""
+
+    replaceable = False
+
+    def __init__(self, layout: Layout, compiled: CompiledMetric, limits: SizeLimits) -> None:
+        super().__init__(layout, compiled, k := limits.n_clusters)
+        (*_, n, d), width, self._equal = self.table, _padded(k), EqualRows(self.table, k)
+        self.labels[:], n_listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
+        n_slots = min((_BYTES_FOR_ROW * n // k + _BYTES_FOR_CENTER_VALUE * d) // _ARC_BYTES, k)
+        self._arcs, self._everyone = _arcs(k, n_slots, n_listed), padded_range(k)
+        self._flow = Flow(
+            np.zeros(width), np.zeros(k, np.intp), np.zeros(k + 1, np.intp), np.full(width, np.inf), *limits[1:]
+        )
+        self._search = Search(
+            state=np.zeros(4, np.intp),
+            distances=np.empty(width if n_slots == k else 2 * width),
+            parents=np.zeros(width, np.int32),
+            carried=np.empty(k, np.intp),
+            holders=np.empty(self._equal.n_lots, np.intp),
+            reached=np.empty(k + 1, np.intp),
+            reached_at=np.empty(k + 1),
+            keys=np.full(width, np.inf),
+        )
+        self._cut = cut(ceil_div(n, LANES), LANES * direct_cycles(d, k, compiled.feature_work))
+        n_workers = min(self._cut.n_workers, n_slots)
+        self._listing = Listing(
+            _arcs(n_workers if n_slots < k else 0, k, n_listed),
+            aligned((n_workers, d, LANES), compiled.dtype),
+            per_worker(n_workers, (LANES + CHUNK,), np.intp),
+            np.empty((n_workers, k)),
+            np.empty((n_workers, k), np.int32),
+        )
+        self._n_paths = 1 + int(1e8 / (k * k / 4 + 8 * rowwise_cycles(d, k) * compiled.feature_work))
+
+    def _list(self, centers: Centers, source: int = -1, slot: int = -1) -> None:
+        """-1 means all."""
+        sources = self._everyone if source < 0 else np.full(STRIP, source, np.int32)
+        targets = self._everyone if slot < 0 else np.full(STRIP, self._arcs.targets[source, slot])
+        parts = (self.k, len(self._listing.tiles)) if source < 0 else (1, 1)
+        list_arcs.using(self.compiled.cost.of_tile)(
+            *parts,
+            self.table,
+            centers,
+            self.labels,
+            self._flow.prices,
+            sources,
+            targets,
+            slot,
+            self._arcs,
+            self._listing,
+        )
+
+    def _set_quotas(self) -> None:
+        """A price is above 0 only at the upper limit, and below 0 only at the lower."""
+        flow, k, sizes = self._flow, self.k, np.bincount(self.labels, minlength=self.k)
+        prices, free = flow.prices[:k], sizes.clip(flow.least, flow.most)
+        flow.quotas[:] = np.where(prices > 0, flow.most, np.where(prices < 0, flow.least, free))
+        flow.excess[:k], flow.excess[k] = sizes - flow.quotas, flow.quotas.sum() - self.table.n
+        flow.giving[:k] = np.where(flow.quotas > flow.least, 0, np.inf)
+
+    def _label(self, centers: Centers) -> int:
+        """At the present prices. Returns how many rows are misplaced, or 0 if one has no finite cost."""
+        (n_parts, n_workers, size), prices = self._cut, self._flow.prices
+        label_at_prices.using(self.compiled.cost.of_tile)(
+            n_parts, n_workers, self.table, self.layout.tiles, centers, self._everyone, prices, size, self.labels
+        )
+        if self.labels.min() < 0:
+            return 0
+        self._set_quotas()
+        return int(np.abs(self._flow.excess).sum()) // 2
+
+    def _guess_prices(self, centers: Centers) -> None:
+        flow, n, count = self._flow, self.table.n, self.table.n // _THINNING
+        limits = SizeLimits(self.k, flow.least * count // n, ceil_div(flow.most * count, n))
+        thinned = SizedEngine(Layout(subset(self.table, scattered(n, count))), self.compiled, limits)
+        thinned._flow.prices[:] = flow.prices
+        thinned.assign(centers)
+        flow.prices[:] = thinned._flow.prices
+
+    def _balance(self, centers: Centers, lots: Lots) -> None:
+        state, network = self._search.state, (self._search, self._flow, self._arcs, self._listing.wide, lots)
+        self._list(centers)
+        state[transport.OUTCOME] = outcome = transport.PAUSED
+        while outcome != transport.BALANCED:
+            balance.using(self.compiled.row_cost)(1, 1, self.table, centers, *network, self._n_paths, self.labels)
+            outcome, cluster, slot, _ = state.tolist()
+            if outcome == transport.STUCK:
+                raise ValueError("the size limits cannot be met at a finite cost under this metric")
+            if outcome in {transport.RUN_OUT, transport.TOO_FEW_TARGETS}:
+                self._list(centers, cluster, slot if outcome == transport.RUN_OUT else -1)
+
+    def assign(self, centers: Centers) -> None:
+        flow, k, n, misplaced = self._flow, self.k, self.table.n, self._label(centers)
+        if misplaced - self._equal.n_split > _FAR_OFF * n and n >= max(_THINNED_FROM, 200 * k):
+            self._guess_prices(centers)
+            misplaced = self._label(centers)
+        if not misplaced:
+            return
+        with self._equal.set_apart(self.labels, self.compiled, centers, len(flow.prices)) as lots:
+            self._balance(centers, lots)
+        prices = flow.prices[:k] - flow.prices[k]
+        flow.prices[:k] = prices.clip(
+            np.where(flow.quotas > flow.least, 0, -np.inf), np.where(flow.quotas < flow.most, 0, np.inf)
+        )
+        flow.prices[k] = 0
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        self._flow.prices[: self.k] = self._flow.prices[order]

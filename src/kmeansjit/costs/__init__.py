@@ -1,0 +1,1 @@
+"""A row's cost to a center, compiled from a metric. These reference costs define every label."""

@@ -1,0 +1,119 @@
+"""A metric compiled for one kind of table."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.compiler.authored import formula, row_function
+from kmeansjit.compiler.buffers import cut, frozen
+from kmeansjit.compiler.jit import Array, Op, kernel
+from kmeansjit.contracts import Floats, Indices, Metric
+from kmeansjit.costs.reference import SQUARED, Centers, cost_rows
+from kmeansjit.costs.sparse import NORM_PARTS, measure_norms, squared_sparse
+from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, term_cost, term_step, unary, unchanged
+from kmeansjit.data.table import NOTHING, Sparse, Table, dense, prefetch_dense, prefetch_sparse, row_width
+
+_WHOLE_ROW_WORK = 2000
+"""A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
+_FEW_VALUES = 8192
+"""NumPy is done with this many before a kernel has started."""
+
+
+@kernel
+def costs_to_distances(to_distance: Op, part: int, worker: int, params: Array, values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = to_distance(values[i], params)
+
+
+def _root(cost: float) -> float:
+    return math.sqrt(cost)
+
+
+def _half(cost: Any) -> Any:
+    return cost / np.float32(2)
+
+
+@cache
+def _own(function: Callable[[float], float]) -> Op:
+    return unary(formula(function), False)
+
+
+def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
+    """One for each feature, as a term gets them."""
+    params = np.asarray(0 if metric.params is None else metric.params, dtype)
+    if metric.term is not None and metric.takes_params(metric.term, 2) and params.shape not in {(), (d,)}:
+        raise ValueError(f"the metric's params have shape {params.shape}; give one number, or one for each of {d}")
+    return frozen(np.resize(params, d))
+
+
+class CompiledMetric:
+    """The ops that compute a metric's reference cost. ``cost_scale`` turns that into the cost that users see.
+
+    ``feature_work`` says how long a feature takes, where a plain float32 term is 4.
+    """
+
+    terms: Terms | None = None
+
+    def __init__(self, metric: Metric, table: Table) -> None:
+        self.metric, self.sparse, self.euclidean = metric, isinstance(table, Sparse), metric.is_euclidean
+        self.whole_rows = metric.distance is not None
+        self.output_dtype = np.dtype(np.float32 if table.values.dtype == np.float32 else np.float64)
+        self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
+        self.feature_work = _WHOLE_ROW_WORK if self.whole_rows else self.dtype.itemsize
+        self.prefetch = prefetch_sparse if self.sparse else prefetch_dense
+        self.cost_scale = 0.5 if metric.unit_rows else 1.0
+        self.params: Any = NOTHING
+        self.to_distance = None if metric.to_distance is None else self._unary(metric.to_distance)
+        self.to_output = self.to_distance or unchanged
+        if self.euclidean:
+            self.to_output = self.to_distance or _own(_half if metric.unit_rows else _root)
+            self.cost, self.to_distance = SQUARED, _own(_root)
+            if metric.to_distance is not None and metric.takes_params(metric.to_distance, 1):
+                self.params = frozen(np.array(metric.params, float).reshape(-1))
+        elif metric.distance is not None:
+            values = np.array(0 if metric.params is None else metric.params, self.dtype, order="C")
+            given = values if metric.takes_params(metric.distance, 2) else None
+            address, self._function = row_function(metric.distance, self.dtype, given)
+            self.params, self.cost = RowFunction(values.reshape(-1), address), WHOLE_ROWS
+        elif metric.term is not None:
+            step = term_step(formula(metric.term), metric.fold, metric.takes_params(metric.term, 2))
+            self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
+            self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)
+        self.row_cost = squared_sparse if self.sparse else self.cost.of_row
+
+    def _unary(self, function: Callable[..., Any]) -> Op:
+        return unary(formula(function), self.metric.takes_params(function, 1), self.whole_rows)
+
+    def no_finite_cost(self, row: int) -> ValueError:
+        why = "raised, overflowed, or gave NaN or a negative number"
+        return ValueError(f"row {row} of X has no finite cost: the metric's {self.metric.function_names} {why}")
+
+    def centers(self, values: Floats) -> Centers:
+        values = frozen(np.ascontiguousarray(values, self.dtype))
+        if not self.sparse:
+            return Centers(values, NOTHING, self.params)
+        norms, (n_parts, n_workers, size) = np.empty((NORM_PARTS, len(values))), cut(len(values), values.shape[1])
+        measure_norms(n_parts, n_workers, values, size, norms)
+        return Centers(values, norms, self.params)
+
+    def costs(self, table: Table, centers: Centers, labels: Indices) -> Floats:
+        """The reference cost of each row to ``centers[label]``."""
+        cost = self.row_cost if isinstance(table, Sparse) else self.cost.of_row
+        out, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 10 + row_width(table) * self.feature_work / 8)
+        cost_rows.using(cost)(n_parts, n_workers, table, centers, labels, size, out)
+        return out
+
+    def distances(self, costs: Floats) -> Floats:
+        """Turns reference costs, in place, into what ``transform`` gives."""
+        costs_to_distances.using(self.to_output)(1, 1, self.params, costs)
+        return costs
+
+    def shifts(self, before: Floats, after: Floats) -> Floats:
+        """The reference cost from each center to its successor, but for rounding."""
+        if self.euclidean and after.size < _FEW_VALUES:
+            return np.vecdot(gaps := after - before, gaps)
+        centers = Centers(frozen(np.ascontiguousarray(after, self.dtype)), NOTHING, self.params)
+        return self.costs(dense(np.ascontiguousarray(before, self.dtype)), centers, np.arange(len(after), dtype="i4"))

@@ -1,0 +1,131 @@
+"""Costs that plugins define, by feature or by whole row, for one row and for a tile."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.intrinsics.launch import call_row_function
+from kmeansjit.compiler.jit import Array, Lanes, Op, helper
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.costs.reference import Centers, Cost
+from kmeansjit.data.table import Dense
+
+TERM_STRIP = STRIP // 2
+"""Centers scored at a time by a plugin's term, which needs more spare registers than a dot product."""
+
+
+class Terms(NamedTuple):
+    """A cost by feature: ``step`` is from ``term_step``, and ``finish`` from ``unary``."""
+
+    step: Op
+    finish: Op
+
+
+class RowFunction(NamedTuple):
+    """Stands in for ``params`` where the cost is a function of whole rows."""
+
+    values: Array
+    address: int
+
+
+@helper
+def unchanged(value: Lanes, params: Any) -> Lanes:
+    return value
+
+
+@cache
+def unary(function: Op, takes_params: bool, whole_rows: bool = False) -> Op:
+    """``function`` as ``(value, params)``. If it takes a parameter, that is the first."""
+
+    def plain(value: Lanes, params: Any) -> Lanes:
+        return function(value)
+
+    def by_feature(value: Lanes, params: Array) -> Lanes:
+        return function(value, params[0])
+
+    def by_row(value: Lanes, params: RowFunction) -> Lanes:
+        return function(value, params.values[0])
+
+    return helper(plain if not takes_params else by_row if whole_rows else by_feature)
+
+
+@cache
+def term_step(term: Op, fold: str, takes_params: bool) -> Op:
+    """``step(total, x, c, params, f)``: distinct one feature's term into ``total``, lane by lane."""
+
+    def plain(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return term(x, c)
+
+    def with_params(x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return term(x, c, params[f])
+
+    evaluate = helper(with_params if takes_params else plain)
+
+    def add(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        # Params are never empty, so this multiplies by 1. That moves the sum off the adders, which terms keep busy.
+        return simd.fma(evaluate(x, c, params, f), min(len(params), 1), total)
+
+    def keep_larger(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        value = evaluate(x, c, params, f)
+        return simd.maximum(value, total) + simd.minimum(0, value)  # the second part carries a NaN through
+
+    return helper(add if fold == "sum" else keep_larger)
+
+
+@cache
+def term_cost(terms: Terms) -> Cost:
+    step, finish = terms
+
+    def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
+        total = simd.convert(simd.full(1, 0.0), centers.values)
+        for f in range(table.d):
+            x = simd.convert(simd.full(1, simd.read(table.values, i * table.d + f)), total)
+            total = step(total, x, simd.load(centers.values, j * table.d + f, 1), centers.params, f)
+        return simd.sum_lanes(simd.convert(finish(total, centers.params), np.float64))
+
+    def of_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
+        d = tiles.shape[1]
+        starts = simd.offsets_of(picks, p, d, TERM_STRIP)
+        total = simd.full_like(simd.broadcast(centers.values, starts, LANES), 0)
+        for f in range(d):
+            x = simd.convert(simd.load(tiles, (t * d + f) * LANES, LANES), total)
+            total = step(total, x, simd.broadcast(centers.values, simd.shifted(starts, f), LANES), centers.params, f)
+        return finish(total, centers.params)
+
+    return Cost(helper(of_row), helper(of_tile))
+
+
+@helper
+def _add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+    return simd.fma(x - c, x - c, total)
+
+
+ROUGH_SQUARED = Terms(_add_squared_gap, unchanged)
+"""A squared distance in the centers' dtype, for uses that need not match the reference bit for bit."""
+
+
+@helper
+def _whole_row(table: Dense, i: int, centers: Centers, j: int) -> float:
+    d, function = table.d, centers.params
+    return np.float64(
+        call_row_function(function.address, table.values, i * d, 1, centers.values, j * d, d, function.values)
+    )
+
+
+@helper
+def each_lane(function: RowFunction, tiles: Array, t: int, points: Array, at: int) -> Lanes:
+    d, costs = tiles.shape[1], simd.convert(simd.full(LANES, 0.0), points)
+    for lane in range(LANES):
+        cost = call_row_function(function.address, tiles, t * d * LANES + lane, LANES, points, at, d, function.values)
+        costs = simd.where(simd.lane_numbers(LANES) == lane, cost, costs)
+    return costs
+
+
+@helper
+def _whole_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
+    return each_lane(centers.params, tiles, t, centers.values, picks[p] * tiles.shape[1])
+
+
+WHOLE_ROWS = Cost(_whole_row, _whole_tile)

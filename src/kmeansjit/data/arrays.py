@@ -1,0 +1,140 @@
+"""Turns data as users hold it into a NumPy array or a CSR matrix."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansjit.data.frames import as_frame, dense_values, feature_names, sparse_columns
+
+MOST_ROWS = 2**31 - 1
+"""Labels and row numbers are int32."""
+MOST_FEATURES = 2**24
+"""Past this, a float32 sum has no digits left to bound."""
+_FOREIGN_DTYPE = 2
+"""NumPy's mark for a dtype that another library defines."""
+
+
+def opened(X: Any) -> Any:
+    """A path as a memory map; anything else as it is."""
+    if not isinstance(X, str | os.PathLike):
+        return X
+    try:
+        return np.lib.format.open_memmap(X, "r")
+    except ValueError as error:
+        raise ValueError(f"{X} is not a whole .npy file of numbers: {error}") from None
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def column_name(X: Any, f: int) -> str:
+    return f"column {names[f]!r}" if (names := feature_names(X)) else f"column {f}"
+
+
+def _first_non_number(array: NDArray[Any], source: Any, name: str) -> str:
+    for place, value in np.ndenumerate(array):
+        try:
+            float(value if not isinstance(value, str | bytes) else None)  # type: ignore[arg-type]
+        except TypeError, ValueError:
+            where = f"{column_name(source, place[1])} (row {place[0]})" if len(place) == 2 else f"position {place}"
+            return f"{name} has {str(value)[:40]!r} in {where}, which is not a number"
+    return f"{name} has dtype {array.dtype}, which is not numeric"
+
+
+def _has_masked_rows(rows: Any) -> bool:
+    return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
+
+
+def _stacked(rows: Any, name: str) -> NDArray[Any]:
+    """A list of numbers, or of rows."""
+    try:
+        return np.ma.asarray(rows) if _has_masked_rows(rows) else np.asarray(rows)
+    except ValueError as error:
+        sizes = [len(row) if hasattr(row, "__len__") else 0 for row in rows]
+        if odd := [i for i, size in enumerate(sizes) if size != sizes[0]]:
+            raise ValueError(
+                f"{name} is ragged: row {odd[0]} has {sizes[odd[0]]} values, and row 0 {sizes[0]}"
+            ) from None
+        raise ValueError(f"{name} is ragged: each of its rows must be a flat list of numbers") from error
+
+
+def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
+    """An array of bools, integers or floats of at most 64 bits, in native byte order. Masked values become NaN."""
+    array = _stacked(data, name) if isinstance(data, list | tuple) else np.asanyarray(data)
+    if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:8])):  # a column of arrays
+        array = _stacked(array.tolist(), name)
+    if np.ma.is_masked(array):
+        return np.where(np.ma.getmask(array), np.nan, numbers(np.ma.filled(array, 0), name, source))
+    array = np.asarray(array)
+    if array.dtype.isbuiltin == _FOREIGN_DTYPE and np.can_cast(array.dtype, np.float32):  # such as bfloat16
+        return array.astype(np.float32)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}")
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind not in "fO":
+        raise ValueError(f"{name} has dtype {array.dtype}, which holds text or dates, not numbers; encode or drop them")
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{_first_non_number(array, source, name)}; encode or drop it ({error})") from None
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        advice = " Reshape your data: X.reshape(-1, 1) is one feature, X.reshape(1, -1) one row." * (len(shape) == 1)
+        raise ValueError(f"X must be 2D, rows by features, but is {len(shape)}D with shape {shape}.{advice}")
+    if 0 in shape:
+        empty = "feature(s)" if shape[0] else "sample(s)"
+        raise ValueError(f"X is empty: it has 0 {empty} (shape={shape}) while a minimum of 1 is required.")
+    if shape[0] > MOST_ROWS:
+        raise ValueError(f"X has {shape[0]} rows; at most {MOST_ROWS} fit in one block")
+    if shape[1] > MOST_FEATURES:
+        raise ValueError(f"X has {shape[1]} features; the limit is {MOST_FEATURES}")
+
+
+def _canonical_csr(X: Any) -> Any:
+    """A new matrix object, so that the user's is never touched, with indices proven to be in range."""
+    check_shape(X.shape)
+    X = X.tocsr()
+    X = type(X)((np.ascontiguousarray(numbers(X.data, "X")), X.indices, X.indptr), shape=X.shape)
+    X.check_format(full_check=True)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    X.indices, X.indptr = np.ascontiguousarray(X.indices), np.ascontiguousarray(X.indptr)
+    return X
+
+
+def _sparse_frame(X: Any, sparse: Any) -> Any:
+    """``sparse`` marks the columns that pandas stores so."""
+    import scipy.sparse
+
+    matrix = X.iloc[:, sparse].sparse.to_coo()
+    if sparse.all():
+        return matrix
+    both = scipy.sparse.hstack([matrix, scipy.sparse.coo_array(as_matrix(X.iloc[:, ~sparse]))], format="csc")
+    return both[:, np.argsort(~sparse, kind="stable").argsort()]
+
+
+def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
+    """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked.
+
+    A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it.
+    """
+    if isinstance(X := opened(X), np.ndarray):
+        if X.dtype != object:  # before anything is copied
+            check_shape(X.shape)
+    elif hasattr(type(X), "to_scipy_sparse"):  # the sparse package's arrays
+        return _canonical_csr(X.to_scipy_sparse())
+    elif is_sparse(X):
+        return _canonical_csr(X)
+    elif sparse_frames and (sparse := sparse_columns(X)) is not None:
+        return _canonical_csr(_sparse_frame(X, sparse))
+    array = numbers(X if (frame := as_frame(X)) is None or 0 in frame.shape else dense_values(frame), "X", X)
+    check_shape(array.shape)
+    return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else array.copy()

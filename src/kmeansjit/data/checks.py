@@ -1,0 +1,90 @@
+"""Refuses bad shapes, weights and values, with an error that says what is wrong and where."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import cut
+from kmeansjit.compiler.jit import Array, kernel
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.data.arrays import column_name, numbers
+from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, load_chunk
+
+LARGEST_VALUE = 1e140
+"""Squares of larger numbers, summed over rows and features, could overflow float64."""
+
+
+class MissingValueError(ValueError):
+    """X has NaN. Callers that take ``nan_policy`` add that to the advice."""
+
+
+def checked_centers(centers: Any, d: int) -> Floats:
+    """A copy in float64."""
+    copy = np.array(centers, np.float64, order="C")
+    if copy.ndim != 2 or copy.shape[1] != d or not len(copy):
+        raise ValueError(f"centers have shape {copy.shape}, but X has {d} features")
+    if not np.abs(copy).max() <= LARGEST_VALUE:
+        raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
+    return copy
+
+
+def as_weights(sample_weight: Any, n: int) -> Floats:
+    """Empty if every row counts once."""
+    if sample_weight is None:
+        return NOTHING
+    weights = numbers(sample_weight, "sample_weight").astype(np.float64)
+    weights = np.full(n, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} rows; give one weight for each")
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < LARGEST_VALUE)))):
+        raise ValueError(f"sample_weight is {weights[bad[0]]} in row {bad[0]}; weights must be finite and non-negative")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row; at least one weight must be non-zero")
+    return NOTHING if (weights == 1).all() else weights
+
+
+@kernel
+def find_invalid(part: int, worker: int, values: Array, part_size: int, limit: float, invalid: Array) -> None:
+    """``invalid[part]`` becomes nonzero if an element of flat ``values`` is NaN or beyond ``limit``."""
+    stop, fit = min((part + 1) * part_size, len(values)), (1 << CHUNK) - 1
+    for at in range(part * part_size, stop, CHUNK):
+        fit &= simd.bits(simd.magnitude(simd.convert(load_chunk(values, at, stop - at), np.float64)) <= limit)
+    invalid[part] = fit != (1 << CHUNK) - 1
+
+
+def invalid_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
+    """Rows, features and values of NaN, infinities and numbers too large to square, a stretch at a time."""
+    values = table.values.reshape(-1)
+    if values.dtype.kind in "biu":
+        return
+    n_parts, n_workers, size = cut(len(values), 0.25)
+    invalid = np.empty(n_parts, bool)
+    find_invalid(n_parts, n_workers, values, size, LARGEST_VALUE, invalid)
+    for part in invalid.nonzero()[0].tolist():
+        stretch = values[part * size : (part + 1) * size].view(f"f{values.itemsize}")
+        offsets = np.flatnonzero(~(np.abs(stretch) <= min(LARGEST_VALUE, float(np.finfo(stretch.dtype).max))))
+        at = part * size + offsets
+        if isinstance(table, Dense):
+            yield *np.divmod(at, table.d), stretch[offsets]
+        else:
+            yield np.searchsorted(table.starts, at, "right") - 1, table.indices[at], stretch[offsets]
+
+
+def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0) -> Indices:
+    """Refuse invalid values, except that with ``omit`` the rows with NaN are returned. ``X`` supplies column names."""
+    omitted: list[Indices] = [np.empty(0, np.intp)]
+    for rows, features, values in invalid_values(table):
+        if len(refused := np.flatnonzero(~(np.isnan(values) & omit))):
+            value, where = (
+                values[refused[0]],
+                f"in {column_name(X, features[refused[0]])} (row {first_row + rows[refused[0]]})",
+            )
+            if np.isfinite(value):
+                raise ValueError(f"X has {value:g} {where}; past {LARGEST_VALUE:g} squares overflow, so rescale it")
+            if np.isnan(value):
+                raise MissingValueError(f"X has NaN {where}, or a masked or missing value; impute it, or drop the row")
+            raise ValueError(f"X has infinity {where}; drop or replace such values")
+        omitted.append(rows)
+    return np.unique(np.concatenate(omitted)) if len(omitted) > 1 else omitted[0]

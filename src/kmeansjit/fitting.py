@@ -1,0 +1,80 @@
+"""Assembles a fit, for the function, the estimators and ``choose_k`` alike: options in, rows held, a result out."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit import describing, driver, options
+from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.contracts import Rows, Tree
+from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.frames import feature_names
+from kmeansjit.options import Options
+from kmeansjit.planning import plan_of, schedule_of
+from kmeansjit.progress import Bar, shown
+from kmeansjit.result import Result, fingerprint
+
+
+class Fit(NamedTuple):
+    """A fit under way. ``X`` is as the user gave it, and ``rows`` is the back end that holds it."""
+
+    X: Any
+    given: Options
+    rows: Rows
+    schedule: driver.Schedule
+    rng: np.random.Generator
+    bar: Bar
+
+    def search(self) -> tuple[driver.Run, driver.Outcome]:
+        """Ordinary k-means, as the options describe it."""
+        plan = plan_of(self.given, self.schedule, self.rows, self.X)
+        return driver.fit(self.rows, plan._replace(announce=self.bar.announce), self.rng)
+
+    def result(self, run: driver.Run, outcome: driver.Outcome, tree: Tree | None = None) -> Result:
+        (X, given, rows, *_), history = self, run.history
+        if given.keep_centers:
+            kept = (rows.metric.decoded(np.asarray(line.centers)[outcome.order]) for line in history)
+            history = [line._replace(centers=centers) for line, centers in zip(history, kept, strict=True)]
+        return Result(
+            centers=outcome.shown,
+            metric=rows.metric,
+            labels=rows.labels(outcome.centers),
+            inertia=outcome.step.inertia,
+            sizes=rows.sizes(outcome.centers),
+            weights=outcome.step.weights.copy(),
+            inertias=outcome.step.costs.copy(),
+            n_iter=len(history),
+            converged=run.converged,
+            stopped_by=run.stopped_by,
+            history=history,
+            costs=rows.costs(outcome.centers) if given.keep_costs else None,
+            feature_names=feature_names(X),
+            scales=np.empty(0) if rows.sparse else describing.feature_scales(rows),
+            cutoff=rows.cutoff,
+            nan_policy=given.nan_policy,
+            tree=tree,
+            n_threads=given.n_threads,
+            fingerprint=fingerprint(as_matrix(X, sparse_frames=False)) if given.has_size_limits else None,
+        )
+
+
+@contextmanager
+def fitting(X: Any, sample_weight: Any, given: Options) -> Iterator[Fit]:
+    """Within the block, the clock runs, threads are limited and progress is shown."""
+    with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
+        schedule, rng = schedule_of(given, bar.observer), options.generator(given.random_state)
+        yield Fit(X, given, options.rows_of(X, sample_weight, given), schedule, rng, bar)
+
+
+def fit_kmeans(X: Any, sample_weight: Any, given: Options) -> Result:
+    with fitting(X, sample_weight, given) as fit:
+        return fit.result(*fit.search())
+
+
+def warn_if_empty(result: Result, category: type[Warning], stacklevel: int = 3) -> None:
+    if (n_filled := np.count_nonzero(result.weights)) < len(result.weights):
+        message = f"X has only {n_filled} distinct rows, so {len(result.weights) - n_filled} clusters are empty"
+        warnings.warn(f"{message}; lower n_clusters", category, stacklevel=stacklevel)

@@ -1,1 +1,0 @@
-"""Compiled code. Kernels allocate nothing and raise nothing: callers own every buffer and check every result."""

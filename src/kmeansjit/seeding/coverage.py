@@ -1,0 +1,23 @@
+"""Picks the implementation of the ``Coverage`` contract that suits a table."""
+
+from kmeansjit.assign.boxed import MOST_BOXED_FEATURES
+from kmeansjit.assign.layout import Layout
+from kmeansjit.contracts import Coverage
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.seeding.pooled import PooledCoverage
+from kmeansjit.seeding.tiled import TileCoverage
+
+_POOL_FROM_FEATURES = 20
+"""From here on, the pool measured up to three times as fast as tiles, and never slower. At 14 it was slower."""
+_POOL_FROM_VALUES, _BOXES_FROM_ROWS = 150_000, 30_000
+"""Smaller tables are done before the set-up of either has paid."""
+
+
+def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
+    """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
+    table = rows.table
+    large = compiled.euclidean and table.n * table.d > _POOL_FROM_VALUES
+    if compiled.sparse or (large and table.d >= _POOL_FROM_FEATURES):
+        return PooledCoverage(table, rows, compiled)
+    boxed = compiled.euclidean and table.d <= MOST_BOXED_FEATURES and table.n >= _BOXES_FROM_ROWS
+    return TileCoverage(table, rows.spatial() if boxed else rows, compiled)

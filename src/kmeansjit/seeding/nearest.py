@@ -1,0 +1,101 @@
+"""Each row's cost to the nearest center chosen so far, and draws in proportion to it, as k-means++ needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.boxes import FAN, PART_ROWS
+from kmeansjit.assign.layout import Layout
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div
+from kmeansjit.compiler.jit import Array, Kernel, helper
+from kmeansjit.compiler.simd import LANES
+from kmeansjit.contracts import Coverage, Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.data.table import Table
+
+NODE_ROWS = FAN * LANES
+
+
+class NearestCosts(NamedTuple):
+    """``costs`` and ``weights`` by row, padded with zeros to whole parts. Tiles and nodes hold the sum of
+    weight * cost (mass) and the largest cost (peak) beneath them."""
+
+    costs: Array
+    weights: Array
+    tile_mass: Array
+    tile_peak: Array
+    node_mass: Array
+    node_peak: Array
+
+
+@helper
+def refresh_tile(nearest: NearestCosts, t: int) -> None:
+    costs = simd.load(nearest.costs, t * LANES, LANES)
+    nearest.tile_mass[t] = simd.sum_lanes(costs * simd.load(nearest.weights, t * LANES, LANES))
+    nearest.tile_peak[t] = simd.greatest_lane(costs)
+
+
+@helper
+def refresh_node(nearest: NearestCosts, node: int) -> None:
+    nearest.node_mass[node] = simd.sum_lanes(simd.load(nearest.tile_mass, node * FAN, FAN))
+    nearest.node_peak[node] = simd.greatest_lane(simd.load(nearest.tile_peak, node * FAN, FAN))
+
+
+@helper
+def _descend(masses: Array, factors: Array, start: int, count: int, target: float) -> tuple[int, float]:
+    """The entry with mass in which ``target`` falls, and how far into it. Rounding ends at the last such."""
+    chosen = start
+    for at in range(start, start + count):
+        mass = masses[at] * factors[at] if len(factors) else masses[at]
+        if mass > 0:
+            chosen = at
+            if target < mass:
+                break
+            target -= mass
+    return chosen, target
+
+
+@helper
+def draw_by_cost(part: int, worker: int, nearest: NearestCosts, uniforms: Array, running: Array, out: Array) -> None:
+    """One row for each uniform number, with chance in proportion to its mass; -1 if no mass is left."""
+    total, plain = 0.0, nearest.weights[:0]
+    for node in range(len(running)):
+        running[node] = total
+        total += nearest.node_mass[node]
+    for draw in range(len(uniforms)):
+        target, node, stop = min(uniforms[draw], 1 - 2.0**-50) * total, 0, len(running)
+        while stop - node > 1:
+            middle = (node + stop) // 2
+            node, stop = (middle, stop) if running[middle] <= target else (node, middle)
+        t, target = _descend(nearest.tile_mass, plain, node * FAN, FAN, target - running[node])
+        out[draw] = _descend(nearest.costs, nearest.weights, t * LANES, LANES, target)[0] if total > 0 else -1
+
+
+draw_rows = Kernel(draw_by_cost)
+
+
+class KeptCoverage(Coverage):
+    """Until a row is added, every cost is infinite."""
+
+    def __init__(self, table: Table, layout: Layout, compiled: CompiledMetric) -> None:
+        self._input, self._layout, self._compiled, self._n_added = table, layout, compiled, 0
+        n, self._n_parts = layout.table.n, ceil_div(layout.table.n, PART_ROWS)
+        n_nodes = ceil_div(n, NODE_ROWS)
+        costs, weights = aligned((2, n_nodes * NODE_ROWS), float, zeroed=True)
+        costs[:n], weights[:n] = np.inf, layout.table.weights if len(layout.table.weights) else 1
+        tiles, nodes = np.zeros((2, n_nodes * FAN)), np.zeros((2, self._n_parts * FAN))
+        tiles[1, : ceil_div(n, LANES)] = nodes[1, :n_nodes] = np.inf
+        self._nearest, self._running = NearestCosts(costs, weights, *tiles, *nodes), np.empty(n_nodes)
+
+    def _input_rows(self, places: Indices) -> Indices:
+        return places if self._layout.sources is None else self._layout.sources[places]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        places = np.empty(count, np.intp)
+        draw_rows(1, 1, self._nearest, rng.random(count), self._running, places)
+        return self._input_rows(places if count and places[0] >= 0 else places[:0])
+
+    def farthest(self) -> int:
+        first = int(self._nearest.tile_peak.argmax()) * LANES
+        return int(self._input_rows(first + self._nearest.costs[first : first + LANES].argmax(keepdims=True))[0])

@@ -1,0 +1,187 @@
+"""k-means++ on wide or sparse rows: one pass over quantized rows bounds the costs to a pool of candidates."""
+
+import numpy as np
+
+from kmeansjit.assign.boxes import FAN
+from kmeansjit.assign.grouped import BLOCK
+from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.panels import PanelSet, panel_cycles, row_codes
+from kmeansjit.assign.quantize import MOST_QUANTIZED_FEATURES, Codes, quantize_rows, row_scratch
+from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
+from kmeansjit.assign.screened import INT8
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range
+from kmeansjit.compiler.jit import Array, Op, kernel
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler.target import BYTE_DOT
+from kmeansjit.compiler.threads import workers_for
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs.reference import Centers
+from kmeansjit.data.subsets import row_indices, take
+from kmeansjit.data.table import Table, dense
+from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, refresh_node, refresh_tile
+
+_TRUSTED_SLACK = 0.25
+"""A gain is estimated from its bracket only if that is narrower than this share of the row's cost."""
+_POOL = 32
+"""Candidates scored in one pass over the rows. It serves about three greedy steps."""
+
+
+@kernel
+def score_pool(
+    score: Op,
+    lower_bound: Op,
+    node: int,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    panels: Panels,
+    nearest: NearestCosts,
+    everyone: Array,
+    raw: Array,
+    lower_costs: Array,
+    improvers: Array,
+) -> None:
+    """``lower_costs`` (panels, rows, LANES) bounds each row's cost to a pool of candidates from below. ``improvers``
+    (panels, rows) has a bit for each candidate that may lower the row's cost."""
+    first, size = node * NODE_ROWS, min(NODE_ROWS, table.n - node * NODE_ROWS)
+    for at in range(0, size, STRIP):
+        strip = Strip(first + at, first + at, everyone, 0, min(STRIP, size - at))
+        for p in range(len(panels.words)):
+            lows = lower_bound(score(table, codes, strip, panels, p, raw[worker]), codes, strip, panels, p)
+            simd.store(lower_costs, (p * lower_costs.shape[1] + strip.first) * LANES, lows)
+            for i in range(strip.first, strip.first + strip.size):
+                low = simd.load(lower_costs, (p * lower_costs.shape[1] + i) * LANES, LANES)
+                improvers[p, i] = simd.bits(
+                    low <= nearest.costs[i] * panels.scaling.scale * panels.scaling.scale * (1 + 2**-22)
+                )
+
+
+@kernel
+def cover_from_pool(
+    cost: Op,
+    prefetch: Op,
+    node: int,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    panels: Panels,
+    nearest: NearestCosts,
+    centers: Centers,
+    lower_costs: Array,
+    improvers: Array,
+    wanted: Array,
+    rows: Array,
+    commit: bool,
+    gains: Array,
+) -> None:
+    """Like ``cover_tiles``, for the candidates that have a bit in ``wanted`` (panels,).
+
+    Committed costs are exact. Gains only rank candidates, so the middle of a narrow bracket serves for them.
+    """
+    first, to_scaled, mine = node * NODE_ROWS, panels.scaling.scale * panels.scaling.scale, rows[worker]
+    for j in range(gains.shape[1]):
+        gains[node, j] = 0
+    for p in range(len(wanted)):
+        count = 0
+        for i in range(first, min(first + NODE_ROWS, table.n) if wanted[p] else first):
+            mine[count] = i
+            count += improvers[p, i] & wanted[p] != 0
+        for m in range(count):
+            i = mine[m]
+            mask = improvers[p, i] & wanted[p]
+            if commit:
+                prefetch(table, mine[min(m + 2, count - 1)])
+            while mask:
+                lane = simd.lowest_bit(mask)
+                mask &= mask - 1
+                low, current, j = lower_costs[p, i, lane], nearest.costs[i], p * LANES + lane
+                if low > current * to_scaled:
+                    continue
+                high = squared_upper_bound(low, codes, i, panels, p, lane)
+                trusted = not commit and high - low < _TRUSTED_SLACK * current * to_scaled
+                value = (low + high) / 2 / to_scaled if trusted else cost(table, i, centers, j)
+                if value < current and commit:
+                    nearest.costs[i] = value
+                gains[node, j] += nearest.weights[i] * max(current - value, 0.0)
+    if commit:
+        for t in range(node * FAN, (node + 1) * FAN):
+            refresh_tile(nearest, t)
+        refresh_node(nearest, node)
+
+
+class PooledCoverage(KeptCoverage):
+    """Draws candidates ahead, and bounds all their costs in one pass over narrow codes.
+
+    Costs only fall, so keeping a candidate with chance (cost now) / (cost when drawn) makes it a fair draw.
+    """
+
+    def __init__(self, table: Table, layout: Layout, compiled: CompiledMetric) -> None:
+        super().__init__(table, layout, compiled)
+        in_bytes = BYTE_DOT and not compiled.sparse and table.d <= MOST_QUANTIZED_FEATURES
+        scorer = INT8 if in_bytes else scorer_of(compiled)
+        self._set = PanelSet(scorer, layout, compiled, _POOL)
+        self._codes = layout.form(scorer, self._quantize)
+        self._n_workers = workers_for(table.n * panel_cycles(self._set.width, 4))
+        self._lower_costs = aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32)
+        self._improvers = np.empty((_POOL // LANES, table.n), np.uint32)
+        self._pool: list[int] = []
+        self._waiting: Indices = np.empty(0, np.intp)
+        self._drawn_at = np.empty(0)
+        self._raw, self._rows = self._set.raw_scores(self._n_workers), np.empty((self._n_workers, NODE_ROWS), np.intp)
+
+    def _quantize(self) -> Codes:
+        table, scorer = self._input, self._set.scorer
+        codes = row_codes(scorer, ceil_div(table.n + STRIP, BLOCK) * BLOCK, table.d)
+        n_parts, n_workers, size = cut(table.n, 50 + self._set.width)
+        quantize = quantize_rows.using(scorer.quantize_row)
+        quantize(n_parts, n_workers, table, self._layout.scaling, codes, size, row_scratch(n_workers, table.d))
+        return codes
+
+    def _score(self, indices: Indices) -> None:
+        table, scorer = self._input, self._set.scorer
+        self._pool, self._centers = indices.tolist(), self._compiled.centers(take(table, row_indices(indices, table.n)))
+        self._waiting = self._waiting[:0]
+        self._set.fill(dense(self._centers.values), np.arange(len(indices)))
+        score_pool.using(scorer.score, scorer.lower_bound)(
+            len(self._running), self._n_workers, table, self._codes, self._set.panels, self._nearest,
+            padded_range(STRIP), self._raw, self._lower_costs, self._improvers,
+        )  # fmt: skip
+
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        if count > _POOL:
+            return super().draw(count, rng)
+        chances = rng.random(len(self._waiting)) * self._drawn_at[: len(self._waiting)]
+        kept = np.flatnonzero(chances < self._nearest.costs[self._waiting])[:count]
+        if len(kept) < count:
+            if not len(pool := super().draw(_POOL, rng)):
+                return pool
+            self._score(pool)
+            self._waiting, self._drawn_at, kept = pool, self._nearest.costs[pool], np.arange(count)
+        drawn, used = self._waiting[kept], kept.max(initial=-1) + 1
+        self._waiting, self._drawn_at = self._waiting[used:], self._drawn_at[used:]
+        return drawn
+
+    def _cover(self, indices: Indices, commit: bool) -> Floats:
+        if len(indices) > _POOL:
+            return np.concatenate(
+                [self._cover(indices[at : at + _POOL], commit) for at in range(0, len(indices), _POOL)]
+            )
+        if not set(indices.tolist()).issubset(self._pool):
+            self._score(indices)
+        places, wanted = [self._pool.index(i) for i in indices.tolist()], np.zeros(len(self._improvers), np.intp)
+        for place in places:
+            wanted[place // LANES] |= 1 << place % LANES
+        gains, compiled = np.empty((len(self._running), _POOL)), self._compiled
+        cover_from_pool.using(compiled.row_cost, compiled.prefetch)(
+            len(gains), self._n_workers, self._input, self._codes, self._set.panels, self._nearest, self._centers,
+            self._lower_costs, self._improvers, wanted, self._rows, commit, gains,
+        )  # fmt: skip
+        return np.asarray(gains.sum(axis=0)[places] * compiled.cost_scale)
+
+    def gains(self, indices: Indices) -> Floats:
+        return self._cover(indices, False)
+
+    def add(self, indices: Indices) -> None:
+        self._cover(indices, True)

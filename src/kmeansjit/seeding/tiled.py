@@ -1,0 +1,196 @@
+"""k-means++ on tiles of rows, for few features and for any metric."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
+from kmeansjit.assign.direct import direct_cycles
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import padded_range, per_worker
+from kmeansjit.compiler.jit import Array, Kernel, Op, helper, kernel
+from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler.threads import workers_for
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.costs.reference import Centers
+from kmeansjit.data.subsets import row_indices, take
+from kmeansjit.data.table import NOTHING
+from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_by_cost, refresh_node, refresh_tile
+
+_SHORT_PASS = 250_000
+"""Cycles below which returning to Python between passes costs more than threads win back."""
+_LONGEST_CALL = 1e8
+"""Cycles after which a kernel returns, so that Ctrl-C is heard."""
+
+
+@helper
+def _mark_unimproved(
+    boxes: Array, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
+) -> int:
+    """Mark, for each pick, the boxes in which it lowers no row's cost. Returns the marks that all picks share."""
+    shared = -1
+    for p in range(count):
+        marks[p] = 0
+        if len(boxes):
+            total = simd.full(FAN, 0.0)
+            for f in range(boxes.shape[2]):
+                low, high = corners(boxes, parent, f)
+                center = np.float64(centers.values[picks[p], f])
+                gap = simd.maximum(simd.maximum(low - center, center - high), 0)
+                total = simd.fma(gap, gap, total)
+            marks[p] = simd.bits(simd.load(peaks, parent * FAN, FAN) <= total * (1 - 1e-12))
+        shared &= marks[p]
+    return shared
+
+
+@helper
+def _cover_tiles(
+    cost: Op,
+    part: int,
+    worker: int,
+    tiles: Array,
+    boxes: Boxes,
+    nearest: NearestCosts,
+    centers: Centers,
+    everyone: Array,
+    lists: Array,
+    commit: bool,
+    gains: Array,
+) -> None:
+    """Lower the nearest's costs by ``centers`` if ``commit``; else put what each would save in ``gains[part]``.
+
+    ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) of scratch.
+    """
+    k = len(centers.values)
+    for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
+    for p in range(k):
+        gains[part, p] = 0
+    idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
+    for node in range(part * FAN, min((part + 1) * FAN, (len(tiles) + FAN - 1) // FAN)):
+        if idle_nodes >> node % FAN & 1:
+            continue
+        n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
+        idle_tiles = _mark_unimproved(boxes.of_tiles, node, nearest.tile_peak, centers, for_node, n_near, tile_marks)
+        for t in range(node * FAN, min((node + 1) * FAN, len(tiles))):
+            if idle_tiles >> t % FAN & 1:
+                continue
+            count, p = keep_unmarked(for_node, n_near, tile_marks, t % FAN, for_tile), 0
+            simd.store(for_tile, count, simd.full(STRIP, np.int32(0)))  # a cost may score a few picks past the last
+            current = simd.load(nearest.costs, t * LANES, LANES)
+            while p < count:
+                costs = cost(tiles, t, centers, for_tile, p)
+                for _ in range(min(simd.depth_of(costs), count - p)):
+                    lowered = simd.minimum(simd.convert(simd.first_layer(costs), np.float64), current)
+                    costs = simd.rotated(costs)
+                    if commit:
+                        current = lowered
+                    else:
+                        saved = (current - lowered) * simd.load(nearest.weights, t * LANES, LANES)
+                        gains[part, for_tile[p]] += simd.sum_lanes(saved)
+                    p += 1
+            if commit:
+                simd.store(nearest.costs, t * LANES, current)
+                refresh_tile(nearest, t)
+        if commit:
+            refresh_node(nearest, node)
+
+
+cover_tiles = Kernel(_cover_tiles)
+
+
+class Greedy(NamedTuple):
+    """Step ``s`` draws with ``uniforms[s]``, and leaves the row that it adds in ``chosen[s]``. The rest is scratch."""
+
+    uniforms: Array
+    chosen: Array
+    drawn: Array
+    running: Array
+    gains: Array
+
+
+@kernel
+def add_best_rows(
+    cost: Op,
+    part: int,
+    worker: int,
+    tiles: Array,
+    boxes: Boxes,
+    nearest: NearestCosts,
+    centers: Centers,
+    everyone: Array,
+    lists: Array,
+    greedy: Greedy,
+) -> None:
+    """Many greedy steps on one thread, for when each is too short to return from. ``centers`` is scratch.
+
+    A step that finds no cost left chooses -1, and is the last.
+    """
+    n_trials, gains = greedy.uniforms.shape[1], greedy.gains
+    for step in range(len(greedy.uniforms)):
+        draw_by_cost(0, 0, nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
+        greedy.chosen[step] = greedy.drawn[0]
+        if greedy.drawn[0] < 0:
+            return
+        for commit in range(n_trials == 1, 2):
+            trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
+            for p in range(len(trial.values)):
+                i = greedy.chosen[step] if commit else greedy.drawn[p]
+                for f in range(tiles.shape[1]):
+                    trial.values[p, f] = tiles[i // LANES, f, i % LANES]
+            for section in range(len(gains)):
+                _cover_tiles(cost, section, 0, tiles, boxes, nearest, trial, everyone, lists, commit == 1, gains)
+            most = -1.0
+            for p in range(0 if commit else n_trials):
+                total = 0.0
+                for section in range(len(gains)):
+                    total += gains[section, p]
+                if total > most:
+                    most, greedy.chosen[step] = total, greedy.drawn[p]
+
+
+class TileCoverage(KeptCoverage):
+    """Reference costs over tiles. With a spatial layout, a candidate visits only the boxes that it can improve."""
+
+    _capacity = 0
+
+    def _cycles(self, count: int) -> float:
+        """For a pass with this many candidates, for which it also makes room."""
+        *_, n, d = self._layout.table
+        if count > self._capacity:
+            self._capacity, self._everyone = count, padded_range(count)
+            self._most_workers = workers_for(n * direct_cycles(d, count, self._compiled.feature_work))
+            self._lists = per_worker(self._most_workers, (4, count + STRIP), np.int32)
+        visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
+        return n * visited * direct_cycles(d, count, self._compiled.feature_work)
+
+    def _cover(self, indices: Indices, commit: bool) -> Floats:
+        layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)
+        centers, gains = (
+            self._compiled.centers(take(self._input, row_indices(indices, self._input.n))),
+            np.empty((self._n_parts, len(indices))),
+        )
+        cover_tiles.using(self._compiled.cost.of_tile)(
+            self._n_parts, n_workers, layout.tiles, layout.boxes, self._nearest, centers, self._everyone, self._lists,
+            commit, gains,
+        )  # fmt: skip
+        return gains
+
+    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        if (cycles := self._cycles(n_trials)) > _SHORT_PASS and self._n_parts > 1:
+            return super().add_best(n_trials, most, rng)
+        layout, compiled, count = self._layout, self._compiled, min(most, 1 + int(_LONGEST_CALL / cycles))
+        chosen, gains = np.full(count, -1), np.empty((self._n_parts, n_trials))
+        greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
+        centers = Centers(np.zeros((n_trials, layout.table.d), compiled.dtype), NOTHING, compiled.params)
+        add_best_rows.using(compiled.cost.of_tile)(
+            1, 1, layout.tiles, layout.boxes, self._nearest, centers, self._everyone, self._lists, greedy
+        )
+        self._n_added += count
+        return self._input_rows(chosen[chosen >= 0])
+
+    def gains(self, indices: Indices) -> Floats:
+        return np.asarray(np.add.reduce(self._cover(indices, False)) * self._compiled.cost_scale)
+
+    def add(self, indices: Indices) -> None:
+        self._cover(indices, True)
+        self._n_added += len(indices)

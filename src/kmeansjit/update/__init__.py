@@ -1,0 +1,1 @@
+"""The update step: each cluster's sums and medians."""

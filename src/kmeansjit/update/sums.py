@@ -1,0 +1,271 @@
+"""Running sums for each cluster, which only the rows that changed cluster touch.
+
+Sums are taken about an anchor near the cluster, so that means and costs keep their digits far from the origin.
+Rows are cut into parts by the data's shape alone, and each part sums in row order: the bits do not depend on
+the threads.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.compiler import simd
+from kmeansjit.compiler.buffers import aligned, ceil_div, cut
+from kmeansjit.compiler.jit import Array, Op, helper, kernel
+from kmeansjit.compiler.threads import workers_for
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.data.subsets import copier, gathered
+from kmeansjit.data.table import (
+    CHUNK,
+    Dense,
+    Sparse,
+    Table,
+    load_chunk,
+    prefetch_dense,
+    prefetch_sparse,
+    row_chunk,
+    row_width,
+    scale_of,
+    store_chunk,
+    weight_of,
+)
+
+TOTALS = 6
+COUNT, WEIGHT, SQUARES, GROSS_WEIGHT, GROSS_SQUARES, DEPARTURES = range(TOTALS)
+REPORTS = 5
+COST, MAGNITUDE, STALE = 2, 3, 4
+"""Rows of a report, after ``COUNT`` and ``WEIGHT``."""
+_WEAR = 2.0**16
+"""How much larger than a sum the terms that passed through it may be before it is rebuilt."""
+_SPARSE_WEAR = 16
+"""Without an anchor, rebuilding sheds only the rows that left, so they must outweigh the others this much."""
+_MOST_PARTS = 16
+_VALUES_PER_SUM = 256
+"""A part has this many values of the table for each of its sums, so that merging parts stays cheap."""
+_LISTED_MOVES = 1024
+
+
+class Sums(NamedTuple):
+    """``offsets`` (parts, k, width) sums weight * (row - anchor), and ``totals`` (parts, k, TOTALS) the scalars.
+
+    ``anchors`` is (k, width), or empty for sparse rows, which sum about 0. ``width`` is d in whole chunks.
+    ``counted[i]`` is the cluster whose sums hold row ``i``, or -1.
+    """
+
+    offsets: Array
+    totals: Array
+    anchors: Array
+    counted: Array
+    part_rows: int
+
+
+@helper
+def add_dense(table: Dense, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
+    """Add a row to a cluster's offsets, and return its squared distance from the anchor."""
+    _, k, width = sums.offsets.shape
+    squares = simd.full(CHUNK, 0.0)
+    for f in range(0, table.d, CHUNK):
+        gap, at = row_chunk(table, i, f) - simd.load(sums.anchors, j * width + f, CHUNK), (part * k + j) * width + f
+        simd.store(sums.offsets, at, simd.fma(gap, weight, simd.load(sums.offsets, at, CHUNK)))
+        squares = simd.fma(gap, gap, squares)
+    return simd.sum_lanes(squares)
+
+
+@helper
+def add_sparse(table: Sparse, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
+    square, scale = 0.0, scale_of(table, i)
+    for s in range(table.starts[i], table.starts[i + 1]):
+        value = simd.read(table.values, s) * scale
+        sums.offsets[part, j, table.indices[s]] += weight * value
+        square += value * value
+    return square
+
+
+@kernel
+def move_rows(
+    add: Op, prefetch: Op, task: int, worker: int, table: Table, labels: Array, sums: Sums, moves: Array, changed: Array
+) -> None:
+    """Bring one part's sums, for one share of the clusters, in line with ``labels``.
+
+    ``changed`` (parts, shares) counts the rows that moved. With more than one share, the caller updates
+    ``counted``. ``moves`` is scratch for each worker: listing rows first lets them be fetched ahead of use.
+    """
+    shares, k, mine = changed.shape[1], sums.totals.shape[1], moves[worker]
+    part, share = task // shares, task % shares
+    low, high = k * share // shares, k * (share + 1) // shares
+    start, stop, n_changed = part * sums.part_rows, min((part + 1) * sums.part_rows, table.n), 0
+    while start < stop:
+        count = 0
+        while start < stop and count + CHUNK <= len(mine):
+            moved = simd.bits(load_chunk(labels, start, stop - start) != load_chunk(sums.counted, start, stop - start))
+            while moved:
+                mine[count] = start + simd.lowest_bit(moved)
+                moved &= moved - 1
+                count += 1
+            start += CHUNK
+        n_changed += count
+        for m in range(count):
+            prefetch(table, mine[min(m + 1 + 256 // table.d, count - 1)])
+            i = mine[m]
+            for leaving in range(2):
+                j, sign = (sums.counted[i], -1.0) if leaving else (labels[i], 1.0)
+                if low <= j < high:
+                    weight, totals = weight_of(table, i), sums.totals[part, j]
+                    square = weight * add(table, i, sign * weight, sums, part, j)
+                    totals[COUNT] += sign
+                    totals[WEIGHT] += sign * weight
+                    totals[SQUARES] += sign * square
+                    totals[GROSS_WEIGHT] += weight
+                    totals[GROSS_SQUARES] += square
+                    totals[DEPARTURES] += leaving
+            if shares == 1:
+                sums.counted[i] = labels[i]
+    changed[part, share] = n_changed
+
+
+@helper
+def _reset(sums: Sums, j: int) -> None:
+    for part in range(len(sums.totals)):
+        for f in range(sums.offsets.shape[2]):
+            sums.offsets[part, j, f] = 0
+        for total in range(TOTALS):
+            sums.totals[part, j, total] = 0
+
+
+@helper
+def _total(sums: Sums, j: int, total: int) -> float:
+    value = 0.0
+    for part in range(len(sums.totals)):
+        value += sums.totals[part, j, total]
+    return value
+
+
+@kernel
+def report_clusters(
+    task: int, worker: int, sums: Sums, centers: Array, per_task: int, means: Array, report: Array
+) -> None:
+    """Merge the parts into ``means`` (k, d) and ``report`` (REPORTS, k). An empty cluster's mean is its center.
+
+    ``COST`` is the cluster's cost to its center, good to about ``MAGNITUDE`` times the float64 epsilon. A ``STALE``
+    cluster has lost digits to rows that left, or to a far anchor, and must be rebuilt.
+    """
+    (k, d), width = centers.shape, sums.offsets.shape[2]
+    for j in range(task * per_task, min((task + 1) * per_task, k)):
+        count, weight, gross = _total(sums, j, COUNT), _total(sums, j, WEIGHT), _total(sums, j, GROSS_SQUARES)
+        inverse = 1 / weight
+        spread = miss = simd.full(CHUNK, 0.0)
+        for f in range(0, d, CHUNK):
+            offset = anchor = simd.full(CHUNK, 0.0)
+            for part in range(len(sums.totals)):
+                offset = offset + simd.load(sums.offsets, (part * k + j) * width + f, CHUNK)
+            if len(sums.anchors):
+                anchor = simd.load(sums.anchors, j * width + f, CHUNK)
+            center = load_chunk(centers, j * d + f, d - f)
+            # One division of the whole sum rounds the mean of integers correctly.
+            mean = simd.where(offset == 0, anchor, simd.fma(anchor, weight, offset) / weight)
+            store_chunk(means, j * d + f, d - f, mean if count else center)
+            gap = simd.fma(offset, inverse, anchor - center)
+            spread, miss = simd.fma(offset * inverse, offset, spread), simd.fma(gap, gap, miss)
+        scatter = max(_total(sums, j, SQUARES) - simd.sum_lanes(spread), 0.0)
+        least = 0.0 if len(sums.anchors) else _SPARSE_WEAR * _total(sums, j, SQUARES)
+        worn = not (gross <= max(_WEAR * scatter, least) and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
+        report[COUNT, j], report[WEIGHT, j] = count, weight if count else 0.0
+        report[COST, j], report[MAGNITUDE, j] = (
+            (scatter + weight * simd.sum_lanes(miss), gross) if count else (0.0, 0.0)
+        )
+        report[STALE, j] = count > 0 and worn and _total(sums, j, DEPARTURES) > 0
+        if count == 0:
+            _reset(sums, j)
+            sums.totals[0, j, DEPARTURES] = 1  # whatever rows come next, the anchor is none of them
+
+
+@kernel
+def restart_clusters(copy: Op, part: int, worker: int, table: Table, sums: Sums, stale: Array, heaviest: Array) -> None:
+    """Empty the sums of stale clusters, and anchor each at its heaviest row. ``heaviest`` comes filled with -1."""
+    for i in range(table.n):
+        j = sums.counted[i]
+        if j >= 0 and stale[j]:
+            sums.counted[i] = -1
+            if heaviest[j] < 0 or weight_of(table, i) > weight_of(table, heaviest[j]):
+                heaviest[j] = i
+    for j in range(len(stale)):
+        if stale[j]:
+            _reset(sums, j)
+            if len(sums.anchors):
+                copy(table, heaviest[j], sums.anchors, j * sums.anchors.shape[1])
+
+
+@kernel
+def tally_costs(
+    part: int, worker: int, table: Table, labels: Array, costs: Array, part_rows: int, report: Array
+) -> None:
+    """``report`` (parts, k, 3) comes as zeros, and gains each cluster's count, weight and cost."""
+    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
+        weight, j = weight_of(table, i), labels[i]
+        if j >= 0:
+            report[part, j, COUNT] += 1
+            report[part, j, WEIGHT] += weight
+            report[part, j, COST] += weight * costs[i]
+
+
+def _part_rows(table: Table, sums_per_part: int) -> int:
+    n_parts = min(max(table.n * max(row_width(table), CHUNK) // (_VALUES_PER_SUM * sums_per_part), 1), _MOST_PARTS)
+    return max(ceil_div(table.n, int(n_parts)), 4096)
+
+
+def tally(table: Table, labels: Indices, costs: Floats, k: int) -> Floats:
+    """(3, k): each cluster's count, weight and weighted sum of ``costs``."""
+    part_rows = _part_rows(table, k * CHUNK)
+    report = np.zeros((ceil_div(table.n, part_rows), k + 4, COST + 1))
+    tally_costs(len(report), workers_for(4 * table.n), table, labels, costs, part_rows, report)
+    return np.ascontiguousarray(report.sum(axis=0)[:k].T)
+
+
+class ClusterSums:
+    def __init__(self, table: Table, centers: Floats) -> None:
+        (k, d), sparse = centers.shape, isinstance(table, Sparse)
+        width = ceil_div(d, CHUNK) * CHUNK
+        part_rows = _part_rows(table, k * width)
+        n_parts = ceil_div(table.n, part_rows)
+        anchors = aligned((0 if sparse else k, width), float, zeroed=True)
+        anchors[:, :d] = centers[: len(anchors)]
+        offsets, totals = aligned((n_parts, k, width), float, zeroed=True), np.zeros((n_parts, k, TOTALS))
+        totals[0, :, DEPARTURES] = 1  # the first anchors need not be rows
+        self.table, self._sums = table, Sums(offsets, totals, anchors, np.full(table.n, -1, np.int32), part_rows)
+        ops = (add_sparse, prefetch_sparse) if sparse else (add_dense, prefetch_dense)
+        self._move_rows = move_rows.using(*ops)
+        self._row_cycles, self._n_moved = 20 + row_width(table), table.n
+        self._most_workers = workers_for(table.n * self._row_cycles)
+        self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
+        self._changed = np.empty((n_parts, min(ceil_div(self._most_workers, n_parts), k)), np.intp)
+        self._report_cut = cut(k, 40 + width * (n_parts + 3) / 2)
+
+    def _move(self, labels: Indices) -> int:
+        n_workers = min(workers_for(self.table.n / 4 + self._n_moved * self._row_cycles), self._most_workers)
+        self._move_rows(self._changed.size, n_workers, self.table, labels, self._sums, self._moves, self._changed)
+        if self._changed.shape[1] > 1:
+            self._sums.counted[:] = labels
+        return sum(self._changed[:, 0].tolist())
+
+    def _report(self, centers: Floats) -> tuple[Floats, Floats]:
+        n_tasks, n_workers, per_task = self._report_cut
+        means, report = np.empty(centers.shape), np.empty((REPORTS, len(centers)))
+        report_clusters(n_tasks, n_workers, self._sums, centers, per_task, means, report)
+        means.flags.writeable = False
+        return means, report
+
+    def update(self, labels: Indices, centers: Floats) -> tuple[bool, Floats, Floats]:
+        """Whether any row moved, the means, and the report of ``report_clusters``."""
+        self._n_moved = self._move(labels)
+        means, report = self._report(centers)
+        if np.count_nonzero(report[STALE]):
+            restart = restart_clusters.using(copier(self.table))
+            restart(1, 1, self.table, self._sums, report[STALE], np.full(len(centers), -1))
+            self._move(labels)
+            means, report = self._report(centers)
+        return self._n_moved > 0, means, report
+
+    def renumber(self, order: Indices, rank: Indices) -> None:
+        offsets, totals, anchors, counted, _ = self._sums
+        offsets[:], totals[:], anchors[:] = offsets[:, order], totals[:, order], anchors[order[: len(anchors)]]
+        self._sums = self._sums._replace(counted=gathered(np.concatenate([[-1], rank], dtype=np.int32), counted + 1))

@@ -1,6 +1,6 @@
 """What a back end is built from if its rows come in blocks of NumPy arrays."""
 
 from kmeansjit.backends.blocked import BlockedRows, Part, Task
-from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.compiler import ThreadLimit
 
 __all__ = ["BlockedRows", "Part", "Task", "ThreadLimit"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit import describing, driver, options
-from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Rows, Tree
 from kmeansjit.data.arrays import as_matrix
 from kmeansjit.data.frames import feature_names

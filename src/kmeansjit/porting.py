@@ -3,7 +3,7 @@
 from kmeansjit.builtin.centers import Median
 from kmeansjit.compiler.cache import stored
 from kmeansjit.compiler.digest import digest
-from kmeansjit.costs.compiled import params_of
+from kmeansjit.costs import params_of
 from kmeansjit.data.arrays import as_matrix, check_shape
 from kmeansjit.data.checks import as_weights, checked_centers
 from kmeansjit.data.subsets import row_indices

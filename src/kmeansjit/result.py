@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kmeansjit import describing, options, storage
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Floats, Indices, Iteration, Metric, Tree
 from kmeansjit.data.arrays import as_matrix, is_sparse
 from kmeansjit.data.checks import as_weights

@@ -14,7 +14,7 @@ from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import Table, dense
 from kmeansjit.fitting import fitting
 from kmeansjit.options import Options

@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 
 from kmeansjit import options
 from kmeansjit.assign.distances import all_distances
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import Array, ThreadLimit, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
-from kmeansjit.compiler.jit import Array, kernel
-from kmeansjit.compiler.threads import ThreadLimit, workers_for
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.arrays import as_matrix
 from kmeansjit.data.checks import check_values
 from kmeansjit.data.dataset import read

@@ -16,8 +16,7 @@ from kmeansjit.assign.scaling import scaling_around
 from kmeansjit.assign.screened import ScreenedEngine
 from kmeansjit.assign.sparse import SparseEngine
 from kmeansjit.contracts import Indices, Tree
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import part_of
 from kmeansjit.data.table import Table
 

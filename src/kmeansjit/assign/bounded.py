@@ -16,13 +16,22 @@ from kmeansjit.assign.panels import PanelSet, quantizing_cycles, row_codes
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import SQUARE, STEP, TINY, Codes, quantize_rows, row_scratch
 from kmeansjit.assign.scorers import LARGEST_BOUND, Panels, Scorer, Strip, panel_stat, scorer_of
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, per_worker
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES, REGISTER_BYTES, STRIP
+from kmeansjit.compiler import (
+    LANES,
+    REGISTER_BYTES,
+    STRIP,
+    Array,
+    Lanes,
+    Op,
+    helper,
+    kernel,
+    simd,
+    stride_for,
+    workers_for,
+)
+from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.table import CHUNK, Dense, dense, prefetch_dense
 
 _UP, _DOWN = 1 + 2.0**-21, 1 - 2.0**-21
@@ -318,7 +327,8 @@ class BoundedEngine(Engine):
         self._codes.stats[:, STEP], self._codes.stats[:, SQUARE] = 1, 0
         n_tiles, bundle = ceil_div(n, LANES), bundle_of(d, k)
         n_bundles, cycles = ceil_div(n_tiles, bundle), _cycles(d, k, scorer.speed, k / 4, 0)
-        self._n_parts, self._n_workers, size = cut(n_bundles, bundle * LANES * cycles)
+        size, self._n_workers = stride_for(bundle * LANES * cycles), workers_for(n_tiles * LANES * cycles)
+        self._n_parts = ceil_div(n_bundles, size)
         self._margins = Margins(
             aligned((n_bundles, width), np.float32, zeroed=True),
             aligned((n_tiles, LANES), np.float32, zeroed=True),
@@ -350,7 +360,8 @@ class BoundedEngine(Engine):
             self._set.bound_shifts(self._last, values, self._margins.center_shift)
         if self._ties_stale:  # a tile is skipped if its centers have not moved
             self._margins.center_shift[:] += np.float32(1e-37)
-        quantize_rows.using(scorer.quantize_row)(1, 1, dense(values), tiles.scaling, self._codes, self.k, self._spare)
+        quantize = quantize_rows.using(scorer.quantize_row)
+        quantize(self.k, 1, dense(values), tiles.scaling, self._codes, self._spare, stride=self.k)
         separation = _SQUARED_SEPARATION if compiled.euclidean else _term_separation(compiled.to_output)
         assign_tiles.using(scorer.score, scorer.lower_bound, *separation, compiled.row_cost)(
             self._n_parts, self._n_workers, self.table, centers, tiles, self._codes, self._margins, self._scratch,

@@ -7,13 +7,9 @@ from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, Array, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
-from kmeansjit.compiler.jit import Array, helper, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.compiler.threads import workers_for
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import SQUARED, Centers, nearest_in_tile
+from kmeansjit.costs import SQUARED, Centers, CompiledMetric, nearest_in_tile
 
 MOST_BOXED_FEATURES = 12
 """With more, boxes rule out almost nothing."""

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Lanes, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, simd
 
 FAN = 16
 PART_ROWS = FAN * FAN * LANES

@@ -12,14 +12,11 @@ from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import FAR_ROW, SQUARE, TINY, UNIT, Codes, quantize_floats
 from kmeansjit.assign.scaling import Scaling
 from kmeansjit.assign.scorers import FLOATS
-from kmeansjit.assign.tiles import Tiling, tile_at, tiles_of
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range, per_worker
-from kmeansjit.compiler.jit import Array, Lanes, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.assign.tiles import Tiling, tile_at
+from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, simd, stride_for, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
 from kmeansjit.contracts import Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import SQUARED, Centers, nearest_in_tile
+from kmeansjit.costs import SQUARED, Centers, CompiledMetric, nearest_in_tile
 from kmeansjit.data.table import NOTHING, Dense, scale_of
 
 _PREFETCHED = 64
@@ -32,13 +29,14 @@ _squared_tile = SQUARED.of_tile
 class Ambiguous(NamedTuple):
     """For each worker, a list of ``rows`` that the screen could not decide, and a float64 tile to gather them in.
 
-    ``marks``, unless empty, records which tiles had such rows.
+    ``marks``, unless empty, records which tiles had such rows. The list gathers from ``part_tiles`` tiles.
     """
 
     rows: Array
     tiles: Array
     everyone: Array
     marks: Array
+    part_tiles: int
 
 
 @kernel
@@ -97,9 +95,8 @@ def _decide_exactly(
         i = ambiguous.rows[worker, lane]
         for f in range(table.d):
             ambiguous.tiles[worker, f, lane] = simd.read(table.values, i * table.d + f) * scale_of(table, i)
-    nearest = nearest_in_tile(_squared_tile, ambiguous.tiles, worker, centers, ambiguous.everyone, len(centers.values))[
-        0
-    ]
+    k = len(centers.values)
+    nearest, _ = nearest_in_tile(_squared_tile, ambiguous.tiles, worker, centers, ambiguous.everyone, k)
     for lane in range(count):
         labels[ambiguous.rows[worker, lane]] = simd.lane_of(nearest, lane)
 
@@ -121,7 +118,7 @@ def screen_tiles(
 
     If ``only_marked``, tiles that had none last time are skipped.
     """
-    start, stop = tiles_of(table, tiling, part)
+    start, stop = part * ambiguous.part_tiles, min((part + 1) * ambiguous.part_tiles, (table.n + LANES - 1) // LANES)
     n_exact = n_listed = 0
     for tile in range(start, stop):
         first, unsure = tile * LANES, 0
@@ -159,41 +156,28 @@ class DenseEngine(Engine):
         set_up = job.call * (0.5 if job.rows.parent else 1.5) + d * (PRICES.dense_pack_value if kept else 1)
         return Price(set_up, job.call / 4 + _cycles(d, job.k, job.counted.get(cls, 0)) + (0 if kept else 4 + d))
 
+    _last, _renumbered = NOTHING, False
+
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
-        self._cut = cut(ceil_div(self.table.n, LANES), LANES * _cycles(self.table.d, k), least=32)
-        n_workers = self._cut.n_workers
+        n_tiles, cycles = ceil_div(self.table.n, LANES), LANES * _cycles(self.table.d, k)
+        self._n_workers, size = (n_workers := workers_for(n_tiles * cycles)), max(stride_for(cycles), 32)
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
-        marks = np.empty(ceil_div(self.table.n, LANES) * layout.repeated, bool)
-        self._ambiguous, self._last, self._renumbered = (
-            Ambiguous(rows, tiles, padded_range(k), marks),
-            np.empty(0),
-            False,
-        )
+        self._ambiguous = Ambiguous(rows, tiles, padded_range(k), np.empty(n_tiles * layout.repeated, bool), size)
         self._codes = center_codes(FLOATS, ceil_div(k, GRID) * GRID, self.table.d)
         self._codes.words[k:, -1] = np.inf
-        self._exact = np.empty(self._cut.n_parts, np.intp)
+        self._exact = np.empty(ceil_div(n_tiles, size), np.intp)
 
     def assign(self, centers: Centers) -> None:
-        layout, (n_parts, n_workers, size) = self.layout, self._cut
+        layout, n_workers = self.layout, self._n_workers
         fresh = DenseEngine not in layout.forms or not layout.kept
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         quantize_grid(1, 1, Dense(centers.values, NOTHING, NOTHING, *centers.values.shape), layout.scaling, self._codes)
         same = self._renumbered and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
-        tiling = Tiling(tiles, layout.scaling, size, fresh, layout.kept)
+        tiling = Tiling(tiles, layout.scaling, fresh, layout.kept)
         self._last, self._renumbered = centers.values, False
-        screen_tiles(
-            n_parts,
-            n_workers,
-            self.table,
-            tiling,
-            centers,
-            self._codes,
-            self._ambiguous,
-            same,
-            self.labels,
-            self._exact,
-        )
+        inputs = self.table, tiling, centers, self._codes, self._ambiguous, same
+        screen_tiles(len(self._exact), n_workers, *inputs, self.labels, self._exact)
 
     def revise(self, job: Job, age: int) -> None:
         job.counted[DenseEngine] = int(self._exact.sum()) / self.table.n

@@ -1,18 +1,17 @@
 """The ``direct`` engine: the reference cost of each row to each center, a tile of rows at a time."""
 
+from functools import partial
+
 import numpy as np
 
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.scaling import unscaled
-from kmeansjit.assign.tiles import Tiling, tile_at, tiles_of
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import ceil_div, cut, padded_range
-from kmeansjit.compiler.jit import Array, Op, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers, nearest_in_tile
+from kmeansjit.assign.tiles import Tiling, tile_at
+from kmeansjit.compiler import LANES, Array, Op, kernel, simd, workers_for
+from kmeansjit.compiler.buffers import ceil_div, padded_range
+from kmeansjit.costs import Centers, CompiledMetric, nearest_in_tile
 from kmeansjit.data.table import Dense, exact_dtype
 
 _NO_COSTS = np.empty(0)
@@ -21,7 +20,7 @@ _NO_COSTS = np.empty(0)
 @kernel
 def label_tiles(
     cost: Op,
-    part: int,
+    tile: int,
     worker: int,
     table: Dense,
     tiling: Tiling,
@@ -31,14 +30,12 @@ def label_tiles(
     costs: Array,
 ) -> None:
     """Labels by the reference cost. ``costs`` gets each row's lowest, unless it is empty."""
-    start, stop = tiles_of(table, tiling, part)
-    for tile in range(start, stop):
-        t, first = tile_at(table, tiling, worker, tile), tile * LANES
-        nearest, least = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
-        count = min(table.n - first, LANES)
-        simd.store_first(labels, first, count, nearest)
-        if costs.size:
-            simd.store_first(costs, first, count, least)
+    t, first = tile_at(table, tiling, worker, tile), tile * LANES
+    nearest, least = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
+    count = min(table.n - first, LANES)
+    simd.store_first(labels, first, count, nearest)
+    if costs.size:
+        simd.store_first(costs, first, count, least)
 
 
 def direct_cycles(d: int, k: int, feature_work: int = 8) -> float:
@@ -59,15 +56,14 @@ class DirectEngine(Engine):
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
-        cycles = direct_cycles(self.table.d, k, compiled.feature_work)
-        self._n_parts, self._n_workers, size = cut(ceil_div(self.table.n, LANES), LANES * cycles)
-        tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), self._n_workers)
-        self._tiling = Tiling(tiles, unscaled(self.table.d), size, not layout.kept, layout.kept)
+        n_tiles, cycles = ceil_div(self.table.n, LANES), LANES * direct_cycles(self.table.d, k, compiled.feature_work)
+        self._label = partial(label_tiles.using(compiled.cost.of_tile).each, n_tiles, cycles)
+        n_workers = workers_for(n_tiles * cycles)
+        tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), n_workers)
+        self._tiling = Tiling(tiles, unscaled(self.table.d), not layout.kept, layout.kept)
         self._picks, self._costs = padded_range(k), _NO_COSTS
         if layout.kept and not compiled.euclidean:
             self.costs = self._costs = np.empty(self.table.n)
 
     def assign(self, centers: Centers) -> None:
-        label_tiles.using(self.compiled.cost.of_tile)(
-            self._n_parts, self._n_workers, self.table, self._tiling, centers, self._picks, self.labels, self._costs
-        )
+        self._label(self.table, self._tiling, centers, self._picks, self.labels, self._costs)

@@ -10,13 +10,9 @@ from kmeansjit.assign.quantize import TINY, Codes, copy_exactly, quantize_sparse
 from kmeansjit.assign.scaling import unscaled
 from kmeansjit.assign.scorers import FLOATS, LARGEST_BOUND, SPARSE, Panels, Strip, term_scores
 from kmeansjit.assign.tiles import in_panels
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES, STRIP
-from kmeansjit.compiler.threads import workers_for
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.sparse import NORM, expanded_costs
 from kmeansjit.costs.terms import ROUGH_SQUARED, unchanged
 from kmeansjit.data.table import Sparse, Table, row_width, scale_of

@@ -9,8 +9,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import MOST_QUANTIZED_FEATURES
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 
 SET_UP_CALLS = 4
 """Setting up an engine that keeps bounds runs as much Python as this many of its assignments."""

@@ -14,14 +14,10 @@ from kmeansjit.assign.panels import PanelSet, panel_cycles, quantizing_cycles, r
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import Codes, row_scratch
 from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES, STRIP
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import part_of
 from kmeansjit.data.table import Sparse, Table, dense, row_width, stored_values
 

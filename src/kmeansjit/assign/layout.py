@@ -10,9 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from kmeansjit.assign.boxes import FAN, PART_ROWS, Boxes, measure_boxes
 from kmeansjit.assign.scaling import SCALING_ROWS, Scaling, scale_for, scaling_around, unscaled
 from kmeansjit.assign.tiles import Tiling, pack_tiles
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, frozen
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.compiler.threads import workers_for
+from kmeansjit.compiler import LANES, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
 from kmeansjit.contracts import Indices
 from kmeansjit.data.deduplicate import DEDUPLICATED_ROWS, distinct_estimate, equal_rows
 from kmeansjit.data.ordering import spatial_order
@@ -92,8 +91,7 @@ class Layout:
 
     def _pack(self) -> NDArray[Any]:
         tiles = self.new_tiles(exact_dtype(self.table), 0)
-        n_parts, n_workers, size = cut(len(tiles), LANES * self.table.d)
-        pack_tiles(n_parts, n_workers, self.table, Tiling(tiles, unscaled(self.table.d), size, True, True))
+        pack_tiles.each(len(tiles), LANES * self.table.d, self.table, Tiling(tiles, unscaled(self.table.d), True, True))
         return tiles
 
     @cached_property

@@ -10,11 +10,10 @@ from kmeansjit.assign.quantize import FAR_CENTER, FAR_ROW, SQUARE, STATS, UNIT, 
 from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.assign.scorers import SPARSE, Panels, Scorer
 from kmeansjit.assign.tiles import pack_tile
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut
-from kmeansjit.compiler.jit import Array, Op, kernel
-from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, prefetch_dense, row_width
 
 _LARGEST_SHIFT = 1e37
@@ -23,40 +22,30 @@ _LARGEST_SHIFT = 1e37
 
 @kernel
 def fill_panels(
-    quantize: Op,
-    part: int,
-    worker: int,
-    centers: Dense,
-    panels: Panels,
-    codes: Codes,
-    unscaled: Scaling,
-    scratch: Array,
-    size: int,
+    quantize: Op, p: int, worker: int, centers: Dense, panels: Panels, codes: Codes, unscaled: Scaling, scratch: Array
 ) -> None:
-    """Quantize each panel's members, by way of ``codes``, which has ``LANES`` rows for each worker."""
+    """Quantize panel ``p``'s members, by way of ``codes``, which has ``LANES`` rows for each worker."""
     base, (n_rows, stride), last = worker * LANES, codes.words.shape, len(panels.members) - 1
     rows = Dense(codes.words, centers.weights, centers.scales[:0], n_rows, stride)  # codes are scaled already
-    for p in range(part * size, min((part + 1) * size, len(panels.words))):
-        for lane in range(LANES):
-            prefetch_dense(centers, panels.members[min(p * LANES + lane + 1 + 128 // centers.d, last)])
-            j = panels.members[p * LANES + lane]
-            if j >= 0:
-                quantize(centers, j, panels.scaling, codes, base + lane, scratch[worker])
-            for stat in range(STATS):
-                panels.stats[p, stat, lane] = codes.stats[base + lane, stat] if j >= 0 else 0
-            if j < 0:
-                panels.stats[p, SQUARE, lane] = np.inf
-        pack_tile(rows, base, unscaled, panels.words, p)
+    for lane in range(LANES):
+        prefetch_dense(centers, panels.members[min(p * LANES + lane + 1 + 128 // centers.d, last)])
+        j = panels.members[p * LANES + lane]
+        if j >= 0:
+            quantize(centers, j, panels.scaling, codes, base + lane, scratch[worker])
+        for stat in range(STATS):
+            panels.stats[p, stat, lane] = codes.stats[base + lane, stat] if j >= 0 else 0
+        if j < 0:
+            panels.stats[p, SQUARE, lane] = np.inf
+    pack_tile(rows, base, unscaled, panels.words, p)
 
 
 @kernel
 def _bound_shifts(
-    to_distance: Op, part: int, worker: int, shifts: Array, params: Array, factor: float, center_shift: Array
+    to_distance: Op, j: int, worker: int, shifts: Array, params: Array, factor: float, center_shift: Array
 ) -> None:
     """Costs of the centers' moves become float32 distances, rounded up. Only a center that stayed gets 0."""
-    for j in range(len(shifts)):
-        distance = to_distance(shifts[j], params) * factor + (1e-37 if shifts[j] else 0.0)
-        center_shift[j] = distance if distance < _LARGEST_SHIFT else _LARGEST_SHIFT
+    distance = to_distance(shifts[j], params) * factor + (1e-37 if shifts[j] else 0.0)
+    center_shift[j] = distance if distance < _LARGEST_SHIFT else _LARGEST_SHIFT
 
 
 def _words(scorer: Scorer, count: int, d: int) -> Any:
@@ -96,10 +85,10 @@ class PanelSet:
     def __init__(self, scorer: Scorer, layout: Layout, compiled: CompiledMetric, count: int) -> None:
         d, n_panels = layout.table.d, ceil_div(count, LANES)
         self.scorer, self.width, self._compiled = scorer, row_width(layout.table), compiled
-        self._n_parts, n_workers, size = cut(n_panels, LANES * (40 + 2 * d))
-        self._n_workers = min(n_workers, self._n_parts)
-        self._codes = codes = center_codes(scorer, self._n_workers * LANES + 4, d)
-        self._spare = unscaled(d), row_scratch(self._n_workers, d), size
+        self._cycles = LANES * (40 + 2 * d)
+        n_workers = workers_for(n_panels * self._cycles)
+        self._codes = codes = center_codes(scorer, n_workers * LANES + 4, d)
+        self._spare = unscaled(d), row_scratch(n_workers, d)
         self.panels = Panels(
             aligned((n_panels, codes.words.shape[1] - 1, LANES), codes.words.dtype),
             aligned((n_panels, STATS, LANES), np.float32),
@@ -114,7 +103,7 @@ class PanelSet:
             self.panels.members[len(members) :] = -1
             self.panels.members[: len(members)] = members
         fill = fill_panels.using(self.scorer.quantize_center)
-        fill(self._n_parts, self._n_workers, points, self.panels, self._codes, *self._spare)
+        fill.each(len(self.panels.words), self._cycles, points, self.panels, self._codes, *self._spare)
 
     def raw_scores(self, n_workers: int) -> Any:
         return aligned((n_workers, STRIP, LANES), np.float32, zeroed=True)
@@ -122,4 +111,5 @@ class PanelSet:
     def bound_shifts(self, before: Floats, after: Floats, out: Any) -> None:
         """``out[j]`` becomes at least the scaled distance that center ``j`` moved."""
         compiled, factor = self._compiled, self.panels.scaling.scale * (1 + self.panels.rounding)
-        _bound_shifts.using(compiled.to_distance)(1, 1, compiled.shifts(before, after), compiled.params, factor, out)
+        bound = _bound_shifts.using(compiled.to_distance)
+        bound.each(len(after), 10, compiled.shifts(before, after), compiled.params, factor, out)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import Array, Lanes, Op, helper, kernel, simd
 from kmeansjit.compiler.buffers import aligned
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, load_chunk, row_chunk, scale_of, store_chunk
 
 UNIT = 2.0**-24
@@ -117,17 +116,9 @@ def copy_exactly(table: Dense, i: int, scaling: Scaling, codes: Codes, slot: int
 
 @kernel
 def quantize_rows(
-    quantize: Op,
-    part: int,
-    worker: int,
-    table: Table,
-    scaling: Scaling,
-    codes: Codes,
-    part_rows: int,
-    scratch: Array,
+    quantize: Op, i: int, worker: int, table: Table, scaling: Scaling, codes: Codes, scratch: Array
 ) -> None:
-    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
-        quantize(table, i, scaling, codes, i, scratch[worker])
+    quantize(table, i, scaling, codes, i, scratch[worker])
 
 
 def row_scratch(n_workers: int, d: int) -> Any:

@@ -5,11 +5,10 @@ import numpy as np
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.rowwise import rowwise_cycles
-from kmeansjit.compiler.buffers import cut, frozen
-from kmeansjit.compiler.jit import Array, Op, kernel
+from kmeansjit.compiler import Array, Op, kernel, stride_for, workers_for
+from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Indices, Tree
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.table import Table, row_width
 
 
@@ -35,9 +34,9 @@ def descend_tree(
 def label_by_tree(table: Table, compiled: CompiledMetric, tree: Tree) -> Indices:
     """Rows with no finite cost get -1."""
     nodes, ranks = np.empty(table.n, np.int32), np.full(len(tree.children) + 1, -1, np.int32)
-    n_parts, n_workers, size = cut(table.n, rowwise_cycles(row_width(table), 2 * len(tree.leaves).bit_length()))
-    descend = descend_tree.using(compiled.row_cost)
-    descend(n_parts, n_workers, table, compiled.centers(tree.centers), frozen(tree.children), size, nodes)
+    size = stride_for(cycles := rowwise_cycles(row_width(table), 2 * len(tree.leaves).bit_length()))
+    descend, parts = descend_tree.using(compiled.row_cost), (ceil_div(table.n, size), workers_for(table.n * cycles))
+    descend(*parts, table, compiled.centers(tree.centers), frozen(tree.children), size, nodes)
     ranks[tree.leaves] = np.arange(len(tree.leaves))
     return ranks.take(nodes)
 

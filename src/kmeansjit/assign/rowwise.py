@@ -4,9 +4,8 @@ import numpy as np
 
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.compiler.buffers import cut
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
-from kmeansjit.costs.reference import Centers
+from kmeansjit.compiler import Array, Op, helper, kernel
+from kmeansjit.costs import Centers
 from kmeansjit.data.table import Table, row_width
 
 
@@ -24,9 +23,8 @@ def nearest_center(cost: Op, table: Table, i: int, centers: Centers) -> int:
 
 
 @kernel
-def label_rows(cost: Op, part: int, worker: int, table: Table, centers: Centers, part_rows: int, labels: Array) -> None:
-    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
-        labels[i] = nearest_center(cost, table, i, centers)
+def label_rows(cost: Op, i: int, worker: int, table: Table, centers: Centers, labels: Array) -> None:
+    labels[i] = nearest_center(cost, table, i, centers)
 
 
 def rowwise_cycles(d: float, k: int) -> float:
@@ -46,5 +44,4 @@ class RowwiseEngine(Engine):
 
     def assign(self, centers: Centers) -> None:
         cycles = rowwise_cycles(row_width(self.table), self.k) * max(self.compiled.feature_work / 8, 1)
-        n_parts, n_workers, size = cut(self.table.n, cycles)
-        label_rows.using(self.compiled.row_cost)(n_parts, n_workers, self.table, centers, size, self.labels)
+        label_rows.using(self.compiled.row_cost).each(self.table.n, cycles, self.table, centers, self.labels)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansjit.compiler import Array
 from kmeansjit.compiler.buffers import ceil_div
-from kmeansjit.compiler.jit import Array
 from kmeansjit.contracts import Floats
 
 SCALING_ROWS = 128

@@ -22,10 +22,8 @@ from kmeansjit.assign.quantize import (
     quantize_sparse,
 )
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper
-from kmeansjit.compiler.simd import LANES, STRIP
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, simd
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import Terms, each_lane
 from kmeansjit.data.table import Dense, Sparse, scale_of
 

@@ -6,9 +6,8 @@ from kmeansjit.assign.grouped import GroupedEngine
 from kmeansjit.assign.prices import BYTE_SPEED
 from kmeansjit.assign.quantize import ERROR, LENGTH, SQUARE, STEP, TINY, Codes, quantize_integers
 from kmeansjit.assign.scorers import Panels, Scorer, Strip, dense_dots, panel_stat, strip_stat
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import Lanes, helper, simd
 from kmeansjit.compiler.intrinsics.dots import LEFT_BYTE_LIMIT, LEFT_BYTE_OFFSET
-from kmeansjit.compiler.jit import Lanes, helper
 
 
 @helper

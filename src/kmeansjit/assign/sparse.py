@@ -6,53 +6,41 @@ from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.tiles import in_panels
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, per_worker
-from kmeansjit.compiler.jit import Array, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.compiler import LANES, Array, kernel, simd, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.sparse import NORM, expanded_costs, squared_sparse
 from kmeansjit.data.table import Sparse, row_width, scale_of
 
 
 @kernel
 def label_sparse(
-    part: int,
-    worker: int,
-    table: Sparse,
-    centers: Centers,
-    panels: Array,
-    norms: Array,
-    part_rows: int,
-    scratch: Array,
-    labels: Array,
+    i: int, worker: int, table: Sparse, centers: Centers, panels: Array, norms: Array, scratch: Array, labels: Array
 ) -> None:
     """Expanded costs, with the reference among those within rounding of the least. ``norms`` is padded with inf."""
     lower = scratch[worker]
-    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
-        rounding = (table.starts[i + 1] - table.starts[i] + 8) * 2.0**-49 if scale_of(table, i) else np.inf
-        upper = simd.full(LANES, np.inf)
-        for p in range(len(panels)):
-            costs, squares = expanded_costs(table, i, panels, norms, p)
-            error = simd.fma(squares + 1e-290, rounding, 0)
-            simd.store(lower, p * LANES, costs - error)
-            upper = simd.minimum(costs + error, upper)
-        limit, label, least, compared = simd.least_lane(upper), -1, np.inf, False
-        for p in range(len(panels)):
-            candidates = simd.bits(simd.load(lower, p * LANES, LANES) <= limit)
-            while candidates:
-                j = p * LANES + simd.lowest_bit(candidates)
-                candidates &= candidates - 1
-                if label < 0:
-                    label = j
-                    continue
-                if not compared:
-                    least, compared = squared_sparse(table, i, centers, label), True
-                cost = squared_sparse(table, i, centers, j)
-                if cost < least:
-                    label, least = j, cost
-        labels[i] = label
+    rounding = (table.starts[i + 1] - table.starts[i] + 8) * 2.0**-49 if scale_of(table, i) else np.inf
+    upper = simd.full(LANES, np.inf)
+    for p in range(len(panels)):
+        costs, squares = expanded_costs(table, i, panels, norms, p)
+        error = simd.fma(squares + 1e-290, rounding, 0)
+        simd.store(lower, p * LANES, costs - error)
+        upper = simd.minimum(costs + error, upper)
+    limit, label, least, compared = simd.least_lane(upper), -1, np.inf, False
+    for p in range(len(panels)):
+        candidates = simd.bits(simd.load(lower, p * LANES, LANES) <= limit)
+        while candidates:
+            j = p * LANES + simd.lowest_bit(candidates)
+            candidates &= candidates - 1
+            if label < 0:
+                label = j
+                continue
+            if not compared:
+                least, compared = squared_sparse(table, i, centers, label), True
+            cost = squared_sparse(table, i, centers, j)
+            if cost < least:
+                label, least = j, cost
+    labels[i] = label
 
 
 def _cycles(width: float, n_panels: int) -> float:
@@ -73,12 +61,14 @@ class SparseEngine(Engine):
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
         n_panels = ceil_div(k, LANES)
-        self._cut = cut(self.table.n, _cycles(row_width(self.table), n_panels))
+        self._cycles = _cycles(row_width(self.table), n_panels)
         self._panels = aligned((n_panels, self.table.d, LANES), float, zeroed=True)
         self._norms = np.full(n_panels * LANES, np.inf)
-        self._scratch = per_worker(self._cut.n_workers, (n_panels * LANES,), float)
+        self._scratch = per_worker(workers_for(self.table.n * self._cycles), (n_panels * LANES,), float)
 
     def assign(self, centers: Centers) -> None:
-        (n_parts, n_workers, size), self._norms[: self.k] = self._cut, centers.norms[NORM]
+        self._norms[: self.k] = centers.norms[NORM]
         panels = in_panels(centers.values, self._panels)
-        label_sparse(n_parts, n_workers, self.table, centers, panels, self._norms, size, self._scratch, self.labels)
+        label_sparse.each(
+            self.table.n, self._cycles, self.table, centers, panels, self._norms, self._scratch, self.labels
+        )

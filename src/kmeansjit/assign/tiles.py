@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler import LANES, Array, helper, kernel, simd
 from kmeansjit.data.table import Dense, scale_of
 
 _SIDE = 8
@@ -16,14 +14,13 @@ _SIDE = 8
 
 
 class Tiling(NamedTuple):
-    """``tiles`` is (tiles, d, LANES), in ``scaling``; a part of a job is ``part_tiles`` of them.
+    """``tiles`` is (tiles, d, LANES), with the rows under ``scaling``.
 
-    If ``fresh``, each part is packed before use. If not ``kept``, ``tiles`` holds only one part for each worker.
+    If ``fresh``, each tile is packed before use. If not ``kept``, ``tiles`` holds only one tile for each worker.
     """
 
     tiles: Array
     scaling: Scaling
-    part_tiles: int
     fresh: bool
     kept: bool
 
@@ -58,16 +55,9 @@ def tile_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
     return t
 
 
-@helper
-def tiles_of(table: Dense, tiling: Tiling, part: int) -> tuple[int, int]:
-    return part * tiling.part_tiles, min((part + 1) * tiling.part_tiles, (table.n + LANES - 1) // LANES)
-
-
 @kernel
-def pack_tiles(part: int, worker: int, table: Dense, tiling: Tiling) -> None:
-    start, stop = tiles_of(table, tiling, part)
-    for tile in range(start, stop):
-        tile_at(table, tiling, worker, tile)
+def pack_tiles(tile: int, worker: int, table: Dense, tiling: Tiling) -> None:
+    tile_at(table, tiling, worker, tile)
 
 
 def in_panels(values: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:

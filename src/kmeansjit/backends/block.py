@@ -12,11 +12,11 @@ from kmeansjit.assign.distances import all_distances
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.routed import RoutedEngine
-from kmeansjit.compiler.threads import in_threads, workers_for
+from kmeansjit.compiler import in_threads, workers_for
 from kmeansjit.constraints.sized import SizedEngine, SizeLimits
 from kmeansjit.constraints.trimming import trimmed_rows
 from kmeansjit.contracts import Floats, Indices, Step, Tree
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import gathered, take
 from kmeansjit.data.table import Table, dense

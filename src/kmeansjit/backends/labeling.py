@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from kmeansjit.assign.assigner import label_once
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.contracts import Floats, Indices, Metric, Tree
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.checks import check_values
 from kmeansjit.data.dataset import Dataset, read, without_direction
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from kmeansjit.assign.assigner import ENGINES, USUAL_PASSES, check_algorithm, label_once
 from kmeansjit.backends.block import AssignedBlock, Labeling
-from kmeansjit.compiler.buffers import cut, frozen
+from kmeansjit.compiler import stride_for, workers_for
+from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.constraints.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.checks import checked_centers
 from kmeansjit.data.dataset import Dataset, read
 from kmeansjit.data.deduplicate import sum_hashes
@@ -215,8 +216,8 @@ class MemoryRows(Rows):
     def label_checksum(self) -> int:
         """64 bits that differ, but for chance, if any label does."""
         labels = self._block.labels if self._block.engine.layout.sources is None else self._in_order(self._block.labels)
-        n_parts, n_workers, size = cut(len(labels), 3)
-        sum_hashes(n_parts, n_workers, labels, size, sums := np.empty(n_parts, np.uint64))
+        sums = np.empty(ceil_div(len(labels), size := stride_for(3)), np.uint64)
+        sum_hashes(len(sums), workers_for(3 * len(labels)), labels, size, sums)
         return int(sums.sum())
 
     def sizes(self, centers: Floats) -> Indices:

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import cut
-from kmeansjit.compiler.jit import Array, kernel
+from kmeansjit.compiler import Array, kernel, simd
 from kmeansjit.contracts import Floats
 from kmeansjit.data.table import CHUNK, load_chunk, store_chunk
 
@@ -25,10 +23,8 @@ def _moments(blocks: Blocks, products: str) -> tuple[Floats, Floats]:
     for rows, weights in blocks:
         weight = weights.sum()
         own = rows[0] + np.einsum("i,ij->j", weights, rows - rows[0]) / weight
-        gaps, step = (
-            (rows - own) * np.sqrt(weights)[:, None],
-            (own - mean)[None] * (total * weight / (total + weight)) ** 0.5,
-        )
+        gaps = (rows - own) * np.sqrt(weights)[:, None]
+        step = (own - mean)[None] * (total * weight / (total + weight)) ** 0.5
         scatter = scatter + np.einsum(products, gaps, gaps, optimize=True) + np.einsum(products, step, step)
         total += weight
         mean = mean + (own - mean) * (weight / total)
@@ -80,10 +76,8 @@ def fit_whitening(blocks: Blocks) -> Floats:
 def whitened(rows: Floats, params: Floats) -> Floats:
     """Any numbers."""
     _check_width(rows, params.shape[1])
-    out, (n_parts, n_workers, size) = np.empty(rows.shape), cut(len(rows), 10 + rows.shape[1] ** 2 / 8)
-    multiply_triangle(
-        n_parts, n_workers, np.subtract(rows, params[0], order="C"), np.array(params[1:], float), size, out
-    )
+    gaps, upper = np.subtract(rows, params[0], order="C"), np.array(params[1:], float)
+    multiply_triangle.each(len(rows), 10 + rows.shape[1] ** 2 / 8, gaps, upper, out := np.empty(rows.shape))
     return out
 
 
@@ -123,12 +117,11 @@ def non_negative(rows: Floats) -> Floats:
 
 
 @kernel
-def multiply_triangle(part: int, worker: int, rows: Array, upper: Array, part_rows: int, out: Array) -> None:
+def multiply_triangle(i: int, worker: int, rows: Array, upper: Array, out: Array) -> None:
     """``out = rows @ upper``, for an upper triangular matrix."""
-    n, d = rows.shape
-    for i in range(part * part_rows, min((part + 1) * part_rows, n)):
-        for start in range(0, d, CHUNK):
-            total = simd.full(CHUNK, 0.0)
-            for f in range(min(start + CHUNK, d)):
-                total = simd.fma(load_chunk(upper, f * d + start, d - start), rows[i, f], total)
-            store_chunk(out, i * d + start, d - start, total)
+    d = rows.shape[1]
+    for start in range(0, d, CHUNK):
+        total = simd.full(CHUNK, 0.0)
+        for f in range(min(start + CHUNK, d)):
+            total = simd.fma(load_chunk(upper, f * d + start, d - start), rows[i, f], total)
+        store_chunk(out, i * d + start, d - start, total)

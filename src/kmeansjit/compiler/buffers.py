@@ -1,13 +1,12 @@
-"""Memory for kernels, and how a job's rows are cut into parts."""
+"""Memory for kernels."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kmeansjit.compiler.simd import STRIP
-from kmeansjit.compiler.threads import PARALLEL_CYCLES, workers_for
 
 _CACHE_LINE = 64
 
@@ -35,18 +34,6 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
-
-
-class Cut(NamedTuple):
-    n_parts: int
-    n_workers: int
-    part_size: int
-
-
-def cut(count: int, cycles_each: float, least: int = 1) -> Cut:
-    """Parts for a job of independent items, each part about as much work as pays for a thread."""
-    size = max(least, int(PARALLEL_CYCLES / cycles_each))
-    return Cut(ceil_div(count, size), workers_for(count * cycles_each), size)
 
 
 def padded_range(count: int) -> NDArray[np.int32]:

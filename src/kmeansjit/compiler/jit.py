@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from kmeansjit.compiler import threads
@@ -30,40 +30,42 @@ def helper(function: Callable[..., Any]) -> Op:
 
 
 class Kernel:
-    """A body, ``body(*ops, part, worker, *args)``, that threads run once for each part of a job.
+    """A body, ``body(*ops, item, worker, *args)``, that threads run once for each item of a job.
 
-    Parts must be independent, so that the result is the same whichever worker takes them.
-    ``worker`` picks the scratch memory that a part may use.
+    Items must be independent, so that the result is the same whichever worker takes them. ``worker`` picks the
+    scratch memory that an item may use.
     """
 
     def __init__(self, body: Op, ops: tuple[Op, ...] = ()) -> None:
         self._body, self._ops = body, ops
-        self._entry: Any = None
         self.using = cache(lambda *ops: Kernel(body, ops))
         """The same kernel with its leading arguments bound to ops, which are compiled into it."""
 
-    def _dispatcher(self) -> Any:
+    @cached_property
+    def _entry(self) -> Any:
         launch, key = launcher(self._body, self._ops), _key(str(self._body.key), self._ops)
 
-        def entry(team: int, n_workers: int, first: int, n_parts: int, *args: Any) -> int:
-            return launch(team, n_workers, first, n_parts, args)
+        def entry(team: int, n_workers: int, first: int, count: int, stride: int, *args: Any) -> int:
+            return launch(team, n_workers, first, count, stride, args)
 
         # Symbols from different processes meet in one JIT, so the name must say which code this is.
         entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(self))).encode()).hexdigest()[:16]}"
         return dispatcher(entry, key, plain=True, _nrt=False)
 
-    def __call__(self, n_parts: int, n_workers: int, *args: Any) -> None:
-        if self._entry is None:
-            self._entry = self._dispatcher()
-        done = 0
-        while done < n_parts:
-            if n_workers > 1 and n_parts > 1 and not threads.team_lock.locked():
+    def __call__(self, count: int, n_workers: int, *args: Any, stride: int = 1) -> None:
+        entry, done = self._entry, 0
+        while done < count:
+            if n_workers > 1 and count > stride and not threads.team_lock.locked():
                 with threads.team_lock:
-                    done = self._entry(threads.team_address(), n_workers, done, n_parts, *args)
+                    done = entry(threads.team_address(), n_workers, done, count, stride, *args)
             else:
-                done = self._entry(0, 1, done, n_parts, *args)
+                done = entry(0, 1, done, count, stride, *args)
+
+    def each(self, count: int, cycles: float, *args: Any) -> None:
+        """For many small items of about so many cycles. It takes ``workers_for(count * cycles)`` workers."""
+        self(count, threads.workers_for(count * cycles), *args, stride=threads.stride_for(cycles))
 
 
 def kernel(body: Callable[..., None]) -> Kernel:
-    """Call the result as ``kernel(n_parts, n_workers, *args)``."""
+    """Call the result as ``kernel(count, n_workers, *args)``."""
     return Kernel(helper(body))

@@ -1,47 +1,6 @@
 """The SIMD vocabulary that kernels are written in. Vectors also take ``+ - * /`` and comparisons."""
 
-from kmeansjit.compiler.intrinsics.arithmetic import (
-    bits,
-    compress,
-    convert,
-    count_bits,
-    depth_of,
-    first_layer,
-    fma,
-    fms,
-    full,
-    full_like,
-    greatest_lane,
-    lane_numbers,
-    lane_of,
-    least_lane,
-    least_layer,
-    least_of_layers,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    raw_bits,
-    root,
-    rotated,
-    rounded,
-    sum_in_order,
-    sum_lanes,
-    transpose,
-    where,
-)
+from kmeansjit.compiler.intrinsics.arithmetic import *
 from kmeansjit.compiler.intrinsics.dots import add_byte_products, add_short_products
-from kmeansjit.compiler.intrinsics.memory import (
-    broadcast,
-    load,
-    load_first,
-    offsets_of,
-    prefetch,
-    read,
-    shifted,
-    spaced,
-    store,
-    store_first,
-    write,
-)
+from kmeansjit.compiler.intrinsics.memory import *
 from kmeansjit.compiler.target import LANES, REGISTER_BYTES, STRIP

@@ -62,6 +62,11 @@ def workers_for(cycles: float) -> int:
     return min(_limit.get() or available_threads(), int(cycles // PARALLEL_CYCLES))
 
 
+def stride_for(cycles: float) -> int:
+    """How many items of so many cycles a thread should claim at a time."""
+    return max(1, int(PARALLEL_CYCLES / cycles))
+
+
 class ThreadLimit:
     """Within a ``with`` block, this thread's kernels use at most ``n_threads``, clamped to Numba's pool."""
 

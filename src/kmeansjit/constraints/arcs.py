@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.costs.reference import Centers
+from kmeansjit.compiler import LANES, Array, Lanes, Op, helper, kernel, simd
+from kmeansjit.costs import Centers
 from kmeansjit.data.selection import select
 from kmeansjit.data.table import CHUNK, Dense, load_chunk, scale_of, weight_of
 

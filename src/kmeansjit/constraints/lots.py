@@ -7,8 +7,7 @@ import numpy as np
 
 from kmeansjit.constraints.transport import Lots, cost_lots
 from kmeansjit.contracts import Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.deduplicate import equal_rows
 from kmeansjit.data.table import Table
 

@@ -9,15 +9,14 @@ from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.rowwise import rowwise_cycles
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range, per_worker
-from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler import LANES, STRIP, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
 from kmeansjit.constraints import transport
 from kmeansjit.constraints.arcs import Arcs, Listing, list_arcs
 from kmeansjit.constraints.lots import EqualRows
 from kmeansjit.constraints.transport import Flow, Lots, Search, balance, label_at_prices
 from kmeansjit.contracts import Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import scattered, subset
 from kmeansjit.data.table import CHUNK
 
@@ -71,8 +70,8 @@ class SizedEngine(Engine):
             reached_at=np.empty(k + 1),
             keys=np.full(width, np.inf),
         )
-        self._cut = cut(ceil_div(n, LANES), LANES * direct_cycles(d, k, compiled.feature_work))
-        n_workers = min(self._cut.n_workers, n_slots)
+        self._tile_cycles = LANES * direct_cycles(d, k, compiled.feature_work)
+        n_workers = min(workers_for(ceil_div(n, LANES) * self._tile_cycles), n_slots)
         self._listing = Listing(
             _arcs(n_workers if n_slots < k else 0, k, n_listed),
             aligned((n_workers, d, LANES), compiled.dtype),
@@ -87,18 +86,8 @@ class SizedEngine(Engine):
         sources = self._everyone if source < 0 else np.full(STRIP, source, np.int32)
         targets = self._everyone if slot < 0 else np.full(STRIP, self._arcs.targets[source, slot])
         parts = (self.k, len(self._listing.tiles)) if source < 0 else (1, 1)
-        list_arcs.using(self.compiled.cost.of_tile)(
-            *parts,
-            self.table,
-            centers,
-            self.labels,
-            self._flow.prices,
-            sources,
-            targets,
-            slot,
-            self._arcs,
-            self._listing,
-        )
+        rows, arcs = (self.table, centers, self.labels, self._flow.prices), (slot, self._arcs, self._listing)
+        list_arcs.using(self.compiled.cost.of_tile)(*parts, *rows, sources, targets, *arcs)
 
     def _set_quotas(self) -> None:
         """A price is above 0 only at the upper limit, and below 0 only at the lower."""
@@ -110,10 +99,8 @@ class SizedEngine(Engine):
 
     def _label(self, centers: Centers) -> int:
         """At the present prices. Returns how many rows are misplaced, or 0 if one has no finite cost."""
-        (n_parts, n_workers, size), prices = self._cut, self._flow.prices
-        label_at_prices.using(self.compiled.cost.of_tile)(
-            n_parts, n_workers, self.table, self.layout.tiles, centers, self._everyone, prices, size, self.labels
-        )
+        label, tiles, prices = label_at_prices.using(self.compiled.cost.of_tile), self.layout.tiles, self._flow.prices
+        label.each(len(tiles), self._tile_cycles, self.table, tiles, centers, self._everyone, prices, self.labels)
         if self.labels.min() < 0:
             return 0
         self._set_quotas()

@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
 from kmeansjit.constraints.arcs import Arcs, cheapest_row, move_row
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers
 from kmeansjit.data.table import CHUNK, Dense, weight_of
 
 BALANCED, PAUSED, STUCK, RUN_OUT, TOO_FEW_TARGETS = range(5)
@@ -66,32 +64,28 @@ class Search(NamedTuple):
 @kernel
 def label_at_prices(
     cost: Op,
-    part: int,
+    t: int,
     worker: int,
     table: Dense,
     tiles: Array,
     centers: Centers,
     everyone: Array,
     prices: Array,
-    part_tiles: int,
     labels: Array,
 ) -> None:
     """A row keeps its label where that ties but for rounding, so that equal rows do not trade places."""
     k = len(centers.values)
-    for t in range(part * part_tiles, min((part + 1) * part_tiles, len(tiles))):
-        count, least, p = min(LANES, table.n - t * LANES), simd.full(LANES, np.inf), 0
-        weights = (
-            simd.load_first(table.weights, t * LANES, count, LANES) if len(table.weights) else simd.full(LANES, 1.0)
-        )
-        before, nearest = simd.load_first(labels, t * LANES, count, LANES), simd.full(LANES, np.int32(-1))
-        while p < k:
-            costs = cost(tiles, t, centers, everyone, p)
-            for _ in range(min(simd.depth_of(costs), k - p)):
-                own, costs = simd.convert(simd.first_layer(costs), np.float64) * weights, simd.rotated(costs)
-                value = own + prices[p] - simd.where(before == p, (own + abs(prices[p])) * 2.0**-44 + 1e-300, 0)
-                nearest, least = simd.where(value < least, p, nearest), simd.minimum(value, least)
-                p += 1
-        simd.store_first(labels, t * LANES, count, nearest)
+    count, least, p = min(LANES, table.n - t * LANES), simd.full(LANES, np.inf), 0
+    weights = simd.load_first(table.weights, t * LANES, count, LANES) if len(table.weights) else simd.full(LANES, 1.0)
+    before, nearest = simd.load_first(labels, t * LANES, count, LANES), simd.full(LANES, np.int32(-1))
+    while p < k:
+        costs = cost(tiles, t, centers, everyone, p)
+        for _ in range(min(simd.depth_of(costs), k - p)):
+            own, costs = simd.convert(simd.first_layer(costs), np.float64) * weights, simd.rotated(costs)
+            value = own + prices[p] - simd.where(before == p, (own + abs(prices[p])) * 2.0**-44 + 1e-300, 0)
+            nearest, least = simd.where(value < least, p, nearest), simd.minimum(value, least)
+            p += 1
+    simd.store_first(labels, t * LANES, count, nearest)
 
 
 @helper

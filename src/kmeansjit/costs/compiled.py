@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kmeansjit.compiler import Array, Op, kernel
 from kmeansjit.compiler.authored import formula, row_function
-from kmeansjit.compiler.buffers import cut, frozen
-from kmeansjit.compiler.jit import Array, Op, kernel
+from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.costs.reference import SQUARED, Centers, cost_rows
 from kmeansjit.costs.sparse import NORM_PARTS, measure_norms, squared_sparse
@@ -23,9 +23,8 @@ _FEW_VALUES = 8192
 
 
 @kernel
-def costs_to_distances(to_distance: Op, part: int, worker: int, params: Array, values: Array) -> None:
-    for i in range(len(values)):
-        values[i] = to_distance(values[i], params)
+def costs_to_distances(to_distance: Op, i: int, worker: int, params: Array, values: Array) -> None:
+    values[i] = to_distance(values[i], params)
 
 
 def _root(cost: float) -> float:
@@ -95,20 +94,19 @@ class CompiledMetric:
         values = frozen(np.ascontiguousarray(values, self.dtype))
         if not self.sparse:
             return Centers(values, NOTHING, self.params)
-        norms, (n_parts, n_workers, size) = np.empty((NORM_PARTS, len(values))), cut(len(values), values.shape[1])
-        measure_norms(n_parts, n_workers, values, size, norms)
+        measure_norms.each(len(values), values.shape[1], values, norms := np.empty((NORM_PARTS, len(values))))
         return Centers(values, norms, self.params)
 
     def costs(self, table: Table, centers: Centers, labels: Indices) -> Floats:
         """The reference cost of each row to ``centers[label]``."""
         cost = self.row_cost if isinstance(table, Sparse) else self.cost.of_row
-        out, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 10 + row_width(table) * self.feature_work / 8)
-        cost_rows.using(cost)(n_parts, n_workers, table, centers, labels, size, out)
+        cycles = 10 + row_width(table) * self.feature_work / 8
+        cost_rows.using(cost).each(table.n, cycles, table, centers, labels, out := np.empty(table.n))
         return out
 
     def distances(self, costs: Floats) -> Floats:
         """Turns reference costs, in place, into what ``transform`` gives."""
-        costs_to_distances.using(self.to_output)(1, 1, self.params, costs)
+        costs_to_distances.using(self.to_output).each(len(costs), 10, self.params, costs)
         return costs
 
     def shifts(self, before: Floats, after: Floats) -> Floats:

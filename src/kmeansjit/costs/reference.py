@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler import LANES, Array, Lanes, Op, helper, kernel, simd
 from kmeansjit.data.table import CHUNK, Dense, Table, load_chunk, row_chunk, scale_of
 
 
@@ -74,12 +72,9 @@ SQUARED = Cost(_squared_row, _squared_tile)
 
 
 @kernel
-def cost_rows(
-    cost: Op, part: int, worker: int, table: Table, centers: Centers, labels: Array, part_rows: int, out: Array
-) -> None:
+def cost_rows(cost: Op, i: int, worker: int, table: Table, centers: Centers, labels: Array, out: Array) -> None:
     """``out[i]`` becomes the cost of row ``i`` to center ``labels[i]``."""
-    for i in range(part * part_rows, min((part + 1) * part_rows, table.n)):
-        out[i] = cost(table, i, centers, labels[i])
+    out[i] = cost(table, i, centers, labels[i])
 
 
 @helper

@@ -5,9 +5,7 @@ a large column, such as a year, that subtraction would lose the digits. So each 
 whose sums are exact, and a small rest (Rump, Ogita and Oishi, "Accurate Floating-Point Summation", 2008).
 """
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Lanes, helper, kernel
-from kmeansjit.compiler.simd import LANES
+from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, simd
 from kmeansjit.costs.reference import Centers
 from kmeansjit.data.table import CHUNK, Sparse, load_chunk, scale_of
 
@@ -17,22 +15,21 @@ NORM, SPLITTER, COARSE, FINE, NONZERO = range(NORM_PARTS)
 
 
 @kernel
-def measure_norms(part: int, worker: int, centers: Array, per_part: int, norms: Array) -> None:
-    k, d = centers.shape
-    for j in range(part * per_part, min((part + 1) * per_part, k)):
-        total = coarse = fine = nonzero = simd.full(CHUNK, 0.0)
-        for f in range(0, d, CHUNK):
-            values = load_chunk(centers, j * d + f, d - f)
-            total = simd.fma(values, values, total)
-        splitter = 2 * simd.sum_lanes(total)
-        for f in range(0, d, CHUNK):
-            values = load_chunk(centers, j * d + f, d - f)
-            high = (values * values + splitter) - splitter
-            coarse, fine = coarse + high, fine + (values * values - high)
-            nonzero = simd.where(values != 0, nonzero + 1, nonzero)
-        norms[COARSE, j], norms[FINE, j] = simd.sum_lanes(coarse), simd.sum_lanes(fine)
-        norms[NORM, j], norms[SPLITTER, j] = norms[COARSE, j] + norms[FINE, j], splitter
-        norms[NONZERO, j] = simd.sum_lanes(nonzero)
+def measure_norms(j: int, worker: int, centers: Array, norms: Array) -> None:
+    d = centers.shape[1]
+    total = coarse = fine = nonzero = simd.full(CHUNK, 0.0)
+    for f in range(0, d, CHUNK):
+        values = load_chunk(centers, j * d + f, d - f)
+        total = simd.fma(values, values, total)
+    splitter = 2 * simd.sum_lanes(total)
+    for f in range(0, d, CHUNK):
+        values = load_chunk(centers, j * d + f, d - f)
+        high = (values * values + splitter) - splitter
+        coarse, fine = coarse + high, fine + (values * values - high)
+        nonzero = simd.where(values != 0, nonzero + 1, nonzero)
+    norms[COARSE, j], norms[FINE, j] = simd.sum_lanes(coarse), simd.sum_lanes(fine)
+    norms[NORM, j], norms[SPLITTER, j] = norms[COARSE, j] + norms[FINE, j], splitter
+    norms[NONZERO, j] = simd.sum_lanes(nonzero)
 
 
 @helper

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, simd
 from kmeansjit.compiler.intrinsics.launch import call_row_function
-from kmeansjit.compiler.jit import Array, Lanes, Op, helper
-from kmeansjit.compiler.simd import LANES, STRIP
 from kmeansjit.costs.reference import Centers, Cost
 from kmeansjit.data.table import Dense
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import cut
-from kmeansjit.compiler.jit import Array, kernel
+from kmeansjit.compiler import Array, kernel, simd, stride_for, workers_for
+from kmeansjit.compiler.buffers import ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.arrays import column_name, numbers
 from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, load_chunk
@@ -59,9 +58,8 @@ def invalid_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
     values = table.values.reshape(-1)
     if values.dtype.kind in "biu":
         return
-    n_parts, n_workers, size = cut(len(values), 0.25)
-    invalid = np.empty(n_parts, bool)
-    find_invalid(n_parts, n_workers, values, size, LARGEST_VALUE, invalid)
+    invalid = np.empty(ceil_div(len(values), size := stride_for(0.25)), bool)
+    find_invalid(len(invalid), workers_for(len(values) / 4), values, size, LARGEST_VALUE, invalid)
     for part in invalid.nonzero()[0].tolist():
         stretch = values[part * size : (part + 1) * size].view(f"f{values.itemsize}")
         offsets = np.flatnonzero(~(np.abs(stretch) <= min(LARGEST_VALUE, float(np.finfo(stretch.dtype).max))))
@@ -77,10 +75,8 @@ def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0) -
     omitted: list[Indices] = [np.empty(0, np.intp)]
     for rows, features, values in invalid_values(table):
         if len(refused := np.flatnonzero(~(np.isnan(values) & omit))):
-            value, where = (
-                values[refused[0]],
-                f"in {column_name(X, features[refused[0]])} (row {first_row + rows[refused[0]]})",
-            )
+            value, at = values[refused[0]], refused[0]
+            where = f"in {column_name(X, features[at])} (row {first_row + rows[at]})"
             if np.isfinite(value):
                 raise ValueError(f"X has {value:g} {where}; past {LARGEST_VALUE:g} squares overflow, so rescale it")
             if np.isnan(value):

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import cut, frozen
-from kmeansjit.compiler.jit import Array, helper, kernel
+from kmeansjit.compiler import Array, helper, kernel, simd
+from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.data.arrays import as_matrix, column_name, is_sparse
 from kmeansjit.data.checks import LARGEST_VALUE, as_weights, check_values
@@ -32,21 +31,20 @@ def _sum_squares(values: Array, start: int, stop: int, factor: float) -> float:
 
 
 @kernel
-def inverse_lengths(part: int, worker: int, values: Array, starts: Array, part_rows: int, out: Array) -> None:
+def inverse_lengths(i: int, worker: int, values: Array, starts: Array, out: Array) -> None:
     """``out[i]`` becomes 1 / |values[starts[i] : starts[i + 1]]|, or 0 for a row of zeros."""
-    for i in range(part * part_rows, min((part + 1) * part_rows, len(out))):
-        out[i] = 0.0
-        for factor in (1.0, 2.0**600, 2.0**-600):  # the others serve rows whose squares leave float64's range
-            square = _sum_squares(values, starts[i], starts[i + 1], factor)
-            if 1e-280 < square < 1e300 or square != square:
-                out[i] = factor / np.sqrt(square)
-                break
+    out[i] = 0.0
+    for factor in (1.0, 2.0**600, 2.0**-600):  # the others serve rows whose squares leave float64's range
+        square = _sum_squares(values, starts[i], starts[i + 1], factor)
+        if 1e-280 < square < 1e300 or square != square:
+            out[i] = factor / np.sqrt(square)
+            break
 
 
 def with_unit_rows(table: Table) -> Table:
     starts = table.starts if isinstance(table, Sparse) else frozen(np.arange(table.n + 1) * table.d)
-    scales, (n_parts, n_workers, size) = np.empty(table.n), cut(table.n, 30 + row_width(table) / 2)
-    inverse_lengths(n_parts, n_workers, table.values.reshape(-1), starts, size, scales)
+    scales = np.empty(table.n)
+    inverse_lengths.each(table.n, 30 + row_width(table) / 2, table.values.reshape(-1), starts, scales)
     return table._replace(scales=frozen(scales))
 
 

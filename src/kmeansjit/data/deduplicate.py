@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import ceil_div
-from kmeansjit.compiler.jit import Array, helper, kernel
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.data.subsets import scattered, take
 from kmeansjit.data.table import Dense, Table, exact_dtype, weight_of
 

@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, Array, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import ceil_div
-from kmeansjit.compiler.jit import Array, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.contracts import Indices
 from kmeansjit.data.selection import select
 from kmeansjit.data.subsets import scattered, take

@@ -1,6 +1,6 @@
 """Order statistics in linear time, without branches on the data."""
 
-from kmeansjit.compiler.jit import Array, helper
+from kmeansjit.compiler import Array, helper
 
 
 @helper

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import cut, frozen
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
+from kmeansjit.compiler import Array, Op, helper, kernel, simd
+from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of, store_chunk
 
@@ -31,10 +30,9 @@ def copy_sparse(table: Sparse, i: int, out: Array, at: int) -> None:
 
 
 @kernel
-def copy_rows(copy: Op, part: int, worker: int, table: Table, picks: Array, part_rows: int, out: Array) -> None:
+def copy_rows(copy: Op, p: int, worker: int, table: Table, picks: Array, out: Array) -> None:
     """``out[p]`` becomes row ``picks[p]``."""
-    for p in range(part * part_rows, min((part + 1) * part_rows, len(picks))):
-        copy(table, picks[p], out, p * table.d)
+    copy(table, picks[p], out, p * table.d)
 
 
 def without_empty_columns(table: Sparse) -> Sparse:
@@ -57,8 +55,7 @@ def row_indices(indices: Any, n: int) -> Indices:
 def take(table: Table, indices: Indices) -> Floats:
     """Rows as the reference sees them. ``indices`` must be in range."""
     out = np.empty((len(indices), table.d))
-    n_parts, n_workers, size = cut(len(indices), 20 + table.d)
-    copy_rows.using(copier(table))(n_parts, n_workers, table, np.array(indices, np.intp), size, out)
+    copy_rows.using(copier(table)).each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
     return out
 
 
@@ -105,14 +102,12 @@ def scattered(n: int, count: int) -> Indices:
 
 
 @kernel
-def gather(part: int, worker: int, values: Array, places: Array, part_rows: int, out: Array) -> None:
-    for i in range(part * part_rows, min((part + 1) * part_rows, len(places))):
-        out[i] = values[places[i]]
+def gather(i: int, worker: int, values: Array, places: Array, out: Array) -> None:
+    out[i] = values[places[i]]
 
 
 def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
     if len(places) < _FEW_PLACES:
         return values.take(places)
-    out, (n_parts, n_workers, size) = np.empty(len(places), values.dtype), cut(len(places), 2)
-    gather(n_parts, n_workers, values, places, size, out)
+    gather.each(len(places), 2, values, places, out := np.empty(len(places), values.dtype))
     return out

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import Array, Lanes, helper, simd
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.compiler.intrinsics.memory import HALF
-from kmeansjit.compiler.jit import Array, Lanes, helper
 from kmeansjit.contracts import Floats
 
 CHUNK = 16

@@ -14,7 +14,7 @@ from kmeansjit.backends.labeling import Labeler
 from kmeansjit.backends.memory import NoRowsError
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.stopping import SLOWING, shift
-from kmeansjit.compiler.threads import ThreadLimit
+from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Floats, Progress, Rows, StoppingRule
 from kmeansjit.data.frames import feature_names
 from kmeansjit.estimators.base import CentersEstimator

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.costs.reference import Centers, nearest_in_tile
+from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
+from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.data.table import Dense, scale_of, weight_of
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler.jit import Array, helper, kernel
-from kmeansjit.compiler.threads import workers_for
+from kmeansjit.compiler import Array, helper, kernel, workers_for
 from kmeansjit.contracts import Floats, Indices, Rows, Solution
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.contracts import Floats, Indices, Trials
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import take
 from kmeansjit.data.table import Table, dense

@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.assign.tiles import in_panels
+from kmeansjit.compiler import LANES, STRIP, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, frozen, padded_range, per_worker
-from kmeansjit.compiler.simd import LANES, STRIP
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.contracts import Floats, Indices, Trials
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.table import NOTHING, Table
@@ -49,10 +47,8 @@ class TileSurvey:
         self._feature_work = feature_work = 4 if compiled.euclidean else compiled.feature_work
         scaling, dtype, self._cost = unscaled(d), compiled.dtype, compiled.cost.of_tile
         if compiled.euclidean:
-            scaling, self._cost = (
-                Scaling(centers[0].copy(), max(mean_cost, 1e-300) ** -0.5),
-                term_cost(ROUGH_SQUARED).of_tile,
-            )
+            scaling = Scaling(centers[0].copy(), max(mean_cost, 1e-300) ** -0.5)
+            self._cost = term_cost(ROUGH_SQUARED).of_tile
             centers = (centers - scaling.shift) * scaling.scale
             dtype = np.dtype(np.float32 if np.abs(centers).max() < _FLOAT32_RANGE else np.float64)
         self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, compiled.params)
@@ -84,15 +80,7 @@ class TileSurvey:
         shortlists = Shortlists(shortlisted, np.empty((n_workers, len(shortlisted) * LANES)), lists)
         cycle = np.arange(2 * k + STRIP, dtype=np.int32) % k
         survey_clusters.using(self._cost)(
-            k,
-            n_workers,
-            table,
-            order,
-            starts,
-            self._centers,
-            self._clusters,
-            cycle,
-            shortlists,
+            k, n_workers, table, order, starts, self._centers, self._clusters, cycle, shortlists
         )
         self.costs, self.utilities = costs * self._unit, utilities * self._unit
 

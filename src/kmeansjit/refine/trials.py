@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES
-from kmeansjit.costs.reference import Centers, nearest_in_tile
+from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
+from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.refine.clusters import Clusters
 
 _LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 12

@@ -3,7 +3,7 @@
 from kmeansjit.assign.boxed import MOST_BOXED_FEATURES
 from kmeansjit.assign.layout import Layout
 from kmeansjit.contracts import Coverage
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.seeding.pooled import PooledCoverage
 from kmeansjit.seeding.tiled import TileCoverage
 

@@ -6,12 +6,10 @@ import numpy as np
 
 from kmeansjit.assign.boxes import FAN, PART_ROWS
 from kmeansjit.assign.layout import Layout
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, Array, Kernel, helper, simd
 from kmeansjit.compiler.buffers import aligned, ceil_div
-from kmeansjit.compiler.jit import Array, Kernel, helper
-from kmeansjit.compiler.simd import LANES
 from kmeansjit.contracts import Coverage, Indices
-from kmeansjit.costs.compiled import CompiledMetric
+from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import Table
 
 NODE_ROWS = FAN * LANES

@@ -9,15 +9,11 @@ from kmeansjit.assign.panels import PanelSet, panel_cycles, row_codes
 from kmeansjit.assign.quantize import MOST_QUANTIZED_FEATURES, Codes, quantize_rows, row_scratch
 from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
 from kmeansjit.assign.screened import INT8
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut, padded_range
-from kmeansjit.compiler.jit import Array, Op, kernel
-from kmeansjit.compiler.simd import LANES, STRIP
+from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, simd, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range
 from kmeansjit.compiler.target import BYTE_DOT
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.compiled import CompiledMetric
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import row_indices, take
 from kmeansjit.data.table import Table, dense
 from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, refresh_node, refresh_tile
@@ -134,9 +130,8 @@ class PooledCoverage(KeptCoverage):
     def _quantize(self) -> Codes:
         table, scorer = self._input, self._set.scorer
         codes = row_codes(scorer, ceil_div(table.n + STRIP, BLOCK) * BLOCK, table.d)
-        n_parts, n_workers, size = cut(table.n, 50 + self._set.width)
-        quantize = quantize_rows.using(scorer.quantize_row)
-        quantize(n_parts, n_workers, table, self._layout.scaling, codes, size, row_scratch(n_workers, table.d))
+        scratch = row_scratch(workers_for(table.n * (cycles := 50 + self._set.width)), table.d)
+        quantize_rows.using(scorer.quantize_row).each(table.n, cycles, table, self._layout.scaling, codes, scratch)
         return codes
 
     def _score(self, indices: Indices) -> None:

@@ -6,13 +6,10 @@ import numpy as np
 
 from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.direct import direct_cycles
-from kmeansjit.compiler import simd
+from kmeansjit.compiler import LANES, STRIP, Array, Kernel, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import padded_range, per_worker
-from kmeansjit.compiler.jit import Array, Kernel, Op, helper, kernel
-from kmeansjit.compiler.simd import LANES, STRIP
-from kmeansjit.compiler.threads import workers_for
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs.reference import Centers
+from kmeansjit.costs import Centers
 from kmeansjit.data.subsets import row_indices, take
 from kmeansjit.data.table import NOTHING
 from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_by_cost, refresh_node, refresh_tile
@@ -165,10 +162,8 @@ class TileCoverage(KeptCoverage):
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
         layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)
-        centers, gains = (
-            self._compiled.centers(take(self._input, row_indices(indices, self._input.n))),
-            np.empty((self._n_parts, len(indices))),
-        )
+        centers = self._compiled.centers(take(self._input, row_indices(indices, self._input.n)))
+        gains = np.empty((self._n_parts, len(indices)))
         cover_tiles.using(self._compiled.cost.of_tile)(
             self._n_parts, n_workers, layout.tiles, layout.boxes, self._nearest, centers, self._everyone, self._lists,
             commit, gains,

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.jit import Array, helper, kernel
+from kmeansjit.compiler import Array, helper, kernel, simd
 from kmeansjit.data.selection import partition, pick_pivot
 from kmeansjit.data.table import Dense, scale_of, weight_of
 

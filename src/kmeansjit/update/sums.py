@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import simd
-from kmeansjit.compiler.buffers import aligned, ceil_div, cut
-from kmeansjit.compiler.jit import Array, Op, helper, kernel
-from kmeansjit.compiler.threads import workers_for
+from kmeansjit.compiler import Array, Op, helper, kernel, simd, workers_for
+from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.subsets import copier, gathered
 from kmeansjit.data.table import (
@@ -141,42 +139,37 @@ def _total(sums: Sums, j: int, total: int) -> float:
 
 
 @kernel
-def report_clusters(
-    task: int, worker: int, sums: Sums, centers: Array, per_task: int, means: Array, report: Array
-) -> None:
+def report_clusters(j: int, worker: int, sums: Sums, centers: Array, means: Array, report: Array) -> None:
     """Merge the parts into ``means`` (k, d) and ``report`` (REPORTS, k). An empty cluster's mean is its center.
 
     ``COST`` is the cluster's cost to its center, good to about ``MAGNITUDE`` times the float64 epsilon. A ``STALE``
     cluster has lost digits to rows that left, or to a far anchor, and must be rebuilt.
     """
     (k, d), width = centers.shape, sums.offsets.shape[2]
-    for j in range(task * per_task, min((task + 1) * per_task, k)):
-        count, weight, gross = _total(sums, j, COUNT), _total(sums, j, WEIGHT), _total(sums, j, GROSS_SQUARES)
-        inverse = 1 / weight
-        spread = miss = simd.full(CHUNK, 0.0)
-        for f in range(0, d, CHUNK):
-            offset = anchor = simd.full(CHUNK, 0.0)
-            for part in range(len(sums.totals)):
-                offset = offset + simd.load(sums.offsets, (part * k + j) * width + f, CHUNK)
-            if len(sums.anchors):
-                anchor = simd.load(sums.anchors, j * width + f, CHUNK)
-            center = load_chunk(centers, j * d + f, d - f)
-            # One division of the whole sum rounds the mean of integers correctly.
-            mean = simd.where(offset == 0, anchor, simd.fma(anchor, weight, offset) / weight)
-            store_chunk(means, j * d + f, d - f, mean if count else center)
-            gap = simd.fma(offset, inverse, anchor - center)
-            spread, miss = simd.fma(offset * inverse, offset, spread), simd.fma(gap, gap, miss)
-        scatter = max(_total(sums, j, SQUARES) - simd.sum_lanes(spread), 0.0)
-        least = 0.0 if len(sums.anchors) else _SPARSE_WEAR * _total(sums, j, SQUARES)
-        worn = not (gross <= max(_WEAR * scatter, least) and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
-        report[COUNT, j], report[WEIGHT, j] = count, weight if count else 0.0
-        report[COST, j], report[MAGNITUDE, j] = (
-            (scatter + weight * simd.sum_lanes(miss), gross) if count else (0.0, 0.0)
-        )
-        report[STALE, j] = count > 0 and worn and _total(sums, j, DEPARTURES) > 0
-        if count == 0:
-            _reset(sums, j)
-            sums.totals[0, j, DEPARTURES] = 1  # whatever rows come next, the anchor is none of them
+    count, weight, gross = _total(sums, j, COUNT), _total(sums, j, WEIGHT), _total(sums, j, GROSS_SQUARES)
+    inverse = 1 / weight
+    spread = miss = simd.full(CHUNK, 0.0)
+    for f in range(0, d, CHUNK):
+        offset = anchor = simd.full(CHUNK, 0.0)
+        for part in range(len(sums.totals)):
+            offset = offset + simd.load(sums.offsets, (part * k + j) * width + f, CHUNK)
+        if len(sums.anchors):
+            anchor = simd.load(sums.anchors, j * width + f, CHUNK)
+        center = load_chunk(centers, j * d + f, d - f)
+        # One division of the whole sum rounds the mean of integers correctly.
+        mean = simd.where(offset == 0, anchor, simd.fma(anchor, weight, offset) / weight)
+        store_chunk(means, j * d + f, d - f, mean if count else center)
+        gap = simd.fma(offset, inverse, anchor - center)
+        spread, miss = simd.fma(offset * inverse, offset, spread), simd.fma(gap, gap, miss)
+    scatter = max(_total(sums, j, SQUARES) - simd.sum_lanes(spread), 0.0)
+    least = 0.0 if len(sums.anchors) else _SPARSE_WEAR * _total(sums, j, SQUARES)
+    worn = not (gross <= max(_WEAR * scatter, least) and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
+    report[COUNT, j], report[WEIGHT, j] = count, weight if count else 0.0
+    report[COST, j], report[MAGNITUDE, j] = (scatter + weight * simd.sum_lanes(miss), gross) if count else (0.0, 0.0)
+    report[STALE, j] = count > 0 and worn and _total(sums, j, DEPARTURES) > 0
+    if count == 0:
+        _reset(sums, j)
+        sums.totals[0, j, DEPARTURES] = 1  # whatever rows come next, the anchor is none of them
 
 
 @kernel
@@ -238,7 +231,7 @@ class ClusterSums:
         self._most_workers = workers_for(table.n * self._row_cycles)
         self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
         self._changed = np.empty((n_parts, min(ceil_div(self._most_workers, n_parts), k)), np.intp)
-        self._report_cut = cut(k, 40 + width * (n_parts + 3) / 2)
+        self._report_cycles = 40 + width * (n_parts + 3) / 2
 
     def _move(self, labels: Indices) -> int:
         n_workers = min(workers_for(self.table.n / 4 + self._n_moved * self._row_cycles), self._most_workers)
@@ -248,9 +241,8 @@ class ClusterSums:
         return sum(self._changed[:, 0].tolist())
 
     def _report(self, centers: Floats) -> tuple[Floats, Floats]:
-        n_tasks, n_workers, per_task = self._report_cut
         means, report = np.empty(centers.shape), np.empty((REPORTS, len(centers)))
-        report_clusters(n_tasks, n_workers, self._sums, centers, per_task, means, report)
+        report_clusters.each(len(centers), self._report_cycles, self._sums, centers, means, report)
         means.flags.writeable = False
         return means, report
 

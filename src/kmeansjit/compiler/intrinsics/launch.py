@@ -30,7 +30,7 @@ def _second(builder: Any) -> Any:
 
 
 def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op], args: Any) -> Any:
-    """``task(job, worker)``: claims parts from the job's counter and runs the body on each.
+    """``task(job, worker)``: claims ``stride`` items at a time from the job's counter, and runs the body on each.
 
     It stops when the clock's second changes, so that Python gets to hear Ctrl-C.
     """
@@ -39,17 +39,18 @@ def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op],
     task.attributes.add("noinline")
     builder = ir.IRBuilder(task.append_basic_block())
     job = builder.inttoptr(task.args[0], job_type.as_pointer())
-    n_parts = builder.load(cgutils.gep_inbounds(builder, job, 0, 1))
-    values = cgutils.unpack_tuple(builder, builder.load(cgutils.gep_inbounds(builder, job, 0, 2)), len(args))
+    count, stride, arguments, began = (builder.load(cgutils.gep_inbounds(builder, job, 0, at)) for at in range(1, 5))
+    values = cgutils.unpack_tuple(builder, arguments, len(args))
     claim, work, done = (task.append_basic_block() for _ in range(3))
     builder.branch(claim)
     builder.position_at_end(claim)
-    part = builder.atomic_rmw("add", cgutils.gep_inbounds(builder, job, 0, 0), _WORD(1), "monotonic")
-    builder.cbranch(builder.icmp_signed("<", part, n_parts), work, done)
+    start = builder.atomic_rmw("add", cgutils.gep_inbounds(builder, job, 0, 0), stride, "monotonic")
+    builder.cbranch(builder.icmp_signed("<", start, count), work, done)
     builder.position_at_end(work)
     _, emit = body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
-    emit(context, builder, *[context.get_dummy_value()] * len(ops), part, task.args[1], *values)
-    began = builder.load(cgutils.gep_inbounds(builder, job, 0, 3))
+    stop = builder.select(builder.icmp_signed("<", end := builder.add(start, stride), count), end, count)
+    with cgutils.for_range(builder, stop, start) as loop:
+        emit(context, builder, *[context.get_dummy_value()] * len(ops), loop.index, task.args[1], *values)
     builder.cbranch(builder.icmp_signed("==", _second(builder), began), claim, done)
     builder.position_at_end(done)
     builder.ret_void()
@@ -57,17 +58,17 @@ def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op],
 
 
 def launcher(body: Op, ops: Sequence[Op]) -> Op:
-    """``launch(team, n_workers, first, n_parts, args)`` calls ``body(*ops, part, worker, *args)`` for the parts
-    from ``first`` on, and returns the first that it has not done.
+    """``launch(team, n_workers, first, count, stride, args)`` calls ``body(*ops, item, worker, *args)`` for the
+    items from ``first`` on, and returns the first that it has not done.
 
     ``team`` is the address of ``team(task, job, n_workers)``, or 0 to stay on this thread.
     """
 
-    def define(_team: Any, _n_workers: Any, _first: Any, _n_parts: Any, args: Any) -> Definition:
+    def define(_team: Any, _n_workers: Any, _first: Any, _count: Any, _stride: Any, args: Any) -> Definition:
         body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
 
-        def emit(context: Any, builder: Any, team: Any, n_workers: Any, first: Any, n_parts: Any, values: Any) -> Any:
-            contents = cgutils.make_anonymous_struct(builder, [first, n_parts, values, _second(builder)])
+        def emit(context: Any, builder: Any, team: Any, n_workers: Any, *fields: Any) -> Any:
+            contents = cgutils.make_anonymous_struct(builder, [*fields, _second(builder)])
             place = cgutils.alloca_once_value(builder, contents)
             job = builder.ptrtoint(place, _WORD)
             task = _task(context, builder.module, contents.type, body, ops, args)

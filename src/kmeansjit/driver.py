@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
 
 
 class Run(NamedTuple):
-    """``step`` is the last assignment, so ``centers`` reach or beat its inertia."""
+    """``step`` is the last assignment. ``centers`` were updated after it, so their inertia is no higher."""
 
     centers: Floats
     step: Step
@@ -236,6 +236,7 @@ class Outcome(NamedTuple):
 
 
 def publish(rows: Rows, centers: Floats) -> Outcome:
+    """Round the centers as users will get them, and label the rows with those."""
     shown = rows.metric.decoded(centers).astype(rows.dtype)
     centers = np.array(rows.metric.restored(shown), np.float64)
     return Outcome(shown, centers, rows.assign(centers))

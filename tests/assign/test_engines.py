@@ -70,18 +70,18 @@ def test_sparse_dummies_beside_a_large_column(offset, engine):
     assert result.inertia == pytest.approx(costs.min(axis=1).sum(), rel=1e-9)
 
 
-@pytest.mark.parametrize("folding", ["boxed", "narrow"])
-def test_repeated_rows_fold_without_a_trace(folding):
+@pytest.mark.parametrize("merging", ["boxed", "narrow"])
+def test_repeated_rows_are_deduplicated_without_a_trace(merging):
     rng = np.random.default_rng(0)
     X, weights = rng.integers(12, size=(150_000, 3)).astype(np.float32), rng.integers(1, 4, size=150_000)
     start = np.unique(X[:20], axis=0)
-    folded, plain = (
+    merged, plain = (
         kmeans(X, len(start), init=start, sample_weight=weights, max_iter=5, algorithm=engine)
-        for engine in (folding, "direct")
+        for engine in (merging, "direct")
     )
-    assert_array_equal(folded.labels, plain.labels)
-    assert_array_equal(folded.sizes, plain.sizes)
-    assert folded.inertia == pytest.approx(plain.inertia, rel=1e-12)
+    assert_array_equal(merged.labels, plain.labels)
+    assert_array_equal(merged.sizes, plain.sizes)
+    assert merged.inertia == pytest.approx(plain.inertia, rel=1e-12)
 
 
 @pytest.mark.parametrize(("n", "d"), [(300, 5), (40_000, 2), (4_000, 64)])

@@ -65,7 +65,7 @@ def use_everything(metric, dtype, d, k):
     rows.take([0])
     with suppress(ValueError):
         rows.sample(1, rng)
-    with suppress(ValueError, ZeroDivisionError):
+    with suppress(ValueError), np.errstate(all="ignore"):
         rows.sample(1, rng, X)
     rows._assignment._by_row = True
     rows.assign(X)

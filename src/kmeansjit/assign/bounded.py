@@ -16,19 +16,7 @@ from kmeansjit.assign.panels import PanelSet, quantizing_cycles, row_codes
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import SQUARE, STEP, TINY, Codes, quantize_rows, row_scratch
 from kmeansjit.assign.scorers import LARGEST_BOUND, Panels, Scorer, Strip, panel_stat, scorer_of
-from kmeansjit.compiler import (
-    LANES,
-    REGISTER_BYTES,
-    STRIP,
-    Array,
-    Lanes,
-    Op,
-    helper,
-    kernel,
-    simd,
-    stride_for,
-    workers_for,
-)
+from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, simd, stride_for, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers, CompiledMetric
@@ -137,7 +125,7 @@ def _list_centers(aged: Array, width: int, above: float, up_to: float, picks: Ar
     for start in range(0, width, CHUNK):
         margins = simd.load(aged, start, CHUNK)
         wanted = simd.where(margins <= above, np.nan, margins) <= up_to
-        if REGISTER_BYTES == 64 or simd.bits(wanted):  # without AVX-512, compressing is dearer than a branch
+        if simd.REGISTER_BYTES == 64 or simd.bits(wanted):  # without AVX-512, compressing is slower than a branch
             simd.store(picks, count, simd.compress(wanted, simd.lane_numbers(CHUNK) + start))
             count += simd.count_bits(simd.bits(wanted))
     return count

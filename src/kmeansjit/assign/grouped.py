@@ -131,24 +131,18 @@ def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
 
 @helper
 def _review(
-    block: _Block,
-    codes: Codes,
-    strip: Strip,
-    panels: Panels,
-    p: int,
-    g: int,
-    lower_costs: Array,
-    leasts: Lanes,
-    n_logged: int,
+    block: _Block, codes: Codes, strip: Strip, panels: Panels, p: int, g: int, lower: Lanes, raw: Array, n_logged: int
 ) -> int:
     """Where a whole panel is too far for a row, update its lower bound for the group. Log the other pairs."""
+    simd.store(raw, 0, lower)
+    leasts = simd.least_of_layers(lower)
     distances = simd.root(leasts) * (1 - panels.rounding)
     for t in range(strip.size):
         r, least = block.picks[strip.at + t], simd.lane_of(leasts, t)
         if least > block.upper_cost[r]:
             block.lower[g, r] = min(block.lower[g, r], simd.lane_of(distances, t))
             continue
-        own = simd.load(lower_costs, t * LANES, LANES)
+        own = simd.load(raw, t * LANES, LANES)
         lane = simd.lowest_bit(simd.bits(own == least))
         block.upper_cost[r] = min(
             block.upper_cost[r], squared_upper_bound(least, codes, strip.base + r, panels, p, lane)
@@ -250,11 +244,8 @@ def assign_blocks(
                 n_scored += count
                 for at in range(0, count, STRIP):
                     strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
-                    lower_costs = lower_bound(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
-                    simd.store(raw, 0, lower_costs)
-                    n_logged = _review(
-                        block, codes, strip, panels, p, g, raw, simd.least_of_layers(lower_costs), n_logged
-                    )
+                    lower = lower_bound(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
+                    n_logged = _review(block, codes, strip, panels, p, g, lower, raw, n_logged)
         for r in range(BLOCK if stage == 0 else 0):
             block.radius[r] = np.sqrt(block.upper_cost[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
     _count_candidates(block, panels, n_logged)

@@ -43,9 +43,8 @@ class Codes(NamedTuple):
 
 @helper
 def _scaled(table: Dense, i: int, scaling: Scaling, f: int) -> Lanes:
-    return simd.convert(
-        (row_chunk(table, i, f) - load_chunk(scaling.shift, f, table.d - f)) * scaling.scale, np.float32
-    )
+    shifted = row_chunk(table, i, f) - load_chunk(scaling.shift, f, table.d - f)
+    return simd.convert(shifted * scaling.scale, np.float32)
 
 
 @helper

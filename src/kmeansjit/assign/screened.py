@@ -15,13 +15,11 @@ def _coarse_lower_bound(dots: Lanes, codes: Codes, strip: Strip, panels: Panels,
     """``|y.z - y'.z'| <= |y - y'| |z| + |y'| |z - z'|`` for codes y' and z', where ``|y'| <= |y| + |y - y'|``."""
     shrink, lost = np.float32(1 - panels.rounding), panel_stat(panels, p, ERROR) * -2
     lanes = simd.fma(panel_stat(panels, p, SQUARE), shrink, -TINY)
-    lower_costs = simd.fma(strip_stat(codes, strip, SQUARE), shrink, lanes)
-    lower_costs = simd.fma(
-        strip_stat(codes, strip, ERROR), simd.fma(panel_stat(panels, p, LENGTH), -2, lost), lower_costs
-    )
-    lower_costs = simd.fma(strip_stat(codes, strip, LENGTH), lost, lower_costs)
+    lower = simd.fma(strip_stat(codes, strip, SQUARE), shrink, lanes)
+    lower = simd.fma(strip_stat(codes, strip, ERROR), simd.fma(panel_stat(panels, p, LENGTH), -2, lost), lower)
+    lower = simd.fma(strip_stat(codes, strip, LENGTH), lost, lower)
     dots = dots * (panel_stat(panels, p, STEP) * -2)
-    return simd.maximum(simd.fma(dots, strip_stat(codes, strip, STEP), lower_costs), 0)
+    return simd.maximum(simd.fma(dots, strip_stat(codes, strip, STEP), lower), 0)
 
 
 _OPS = quantize_integers, quantize_integers, dense_dots(simd.add_byte_products), _coarse_lower_bound

@@ -81,9 +81,8 @@ class AssignedBlock:
     def _trim(self, costs: Floats | None) -> None:
         """Without costs, the same rows stay out."""
         if costs is not None:
-            self._trimmed, self.cutoff = trimmed_rows(
-                self.engine.layout, costs, self.engine.labels, self._labeling.trim
-            )
+            engine, share = self.engine, self._labeling.trim
+            self._trimmed, self.cutoff = trimmed_rows(engine.layout, costs, engine.labels, share)
         self.labels = self.engine.labels.copy()
         self.labels[self._trimmed] = -1
 
@@ -169,11 +168,8 @@ class AssignedBlock:
             found[j] = function(take(table, rows), weights, found[j].copy())
 
         sizes = np.diff(starts)
-        in_threads(
-            find,
-            (-sizes).argsort()[: np.count_nonzero(sizes)].tolist(),
-            table.n * table.d * self._compiled.feature_work,
-        )
+        filled = (-sizes).argsort()[: np.count_nonzero(sizes)].tolist()
+        in_threads(find, filled, table.n * table.d * self._compiled.feature_work)
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:
@@ -187,7 +183,5 @@ class AssignedBlock:
         return totals
 
     def costs_to(self, rows: Floats, center: Floats) -> Floats:
-        compiled = self._compiled
-        return compiled.costs(
-            dense(rows.astype(compiled.dtype)), compiled.centers(center[None]), np.zeros(len(rows), "i4")
-        )
+        compiled, labels = self._compiled, np.zeros(len(rows), np.int32)
+        return compiled.costs(dense(rows.astype(compiled.dtype)), compiled.centers(center[None]), labels)

@@ -152,7 +152,7 @@ class BlockedRows(Rows):
 
     @staticmethod
     def check(request: Request, place: str) -> None:
-        """Refuse what needs all rows together. Call it before dataset any."""
+        """Refuse what needs all rows together. Call it before reading any."""
         request.refuse(place, "trim", "size_min", "size_max")
         if isinstance(rule := request.metric.center, CenterRule) and rule.needs_whole_clusters:
             why = "they cannot be merged from one block to the next"

@@ -83,12 +83,8 @@ class StreamedRows(BlockedRows):
         self._request, self._given_weights = request, as_weights(request.sample_weight, X.shape[0])
         self._request = request = request._replace(metric=fitted(request.metric, self._weighted_blocks()))
         in_place = isinstance(X, np.ndarray) and np.may_share_memory(X, self._reader.block(0)) and not np.ma.isMA(X)
-        copied = (
-            request.metric.encode
-            or request.metric.distance
-            or request.nan_policy == "omit"
-            or not self._given_weights.all()
-        )
+        mapped = request.metric.encode or request.metric.distance
+        copied = mapped or request.nan_policy == "omit" or not self._given_weights.all()
         sums = 48 * request.n_clusters * X.shape[1] * self._reader.n_blocks
         self._keeps_parts = in_place and not copied and sums < limit / 4
         self._parts: dict[int, Part] = {}

@@ -10,7 +10,7 @@ from kmeansjit.contracts import Floats, Indices, Rows, time_left
 _PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
 """k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""
 _ADDED_AT_ONCE = 128
-"""Candidates in one pass of k-means||: enough to hide the dataset of the rows, and few enough to watch the clock."""
+"""Candidates in one pass of k-means||: enough to hide the reading of the rows, and few enough to watch the clock."""
 
 
 def _padded(chosen: list[int], n_clusters: int) -> Indices:

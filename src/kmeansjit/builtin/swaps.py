@@ -110,13 +110,8 @@ class SwapSearch:
 
     def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
         centers, k = solution.centers, len(solution.centers)
-        schedule = Schedule(
-            SLOWING,
-            _RELAXING_TOL,
-            min(solution.max_iter, _RELAXING_ITERATIONS),
-            solution.deadline,
-            observer=solution.observer,
-        )
+        max_iter = min(solution.max_iter, _RELAXING_ITERATIONS)
+        schedule = Schedule(SLOWING, _RELAXING_TOL, max_iter, solution.deadline, observer=solution.observer)
         patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
         patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
         judged = min(max(k, _JUDGED_CLUSTERS[0]), _JUDGED_CLUSTERS[1])

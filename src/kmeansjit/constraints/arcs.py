@@ -49,7 +49,7 @@ def cheapest_row(arcs: Arcs, a: int, s: int) -> int:
 
 @helper
 def _offer(arcs: Arcs, a: int, s: int, i: int, key: float) -> None:
-    """List a row if it is below the bound. A full list drops its dearest, and lowers the bound to that."""
+    """List a row if it is below the bound. A full list drops its costliest, and lowers the bound to that."""
     if not key < arcs.bounds[a, s]:
         return
     keys, rows, at = arcs.keys[a, s], arcs.rows[a, s], arcs.counts[a, s]

@@ -11,11 +11,11 @@ from kmeansjit.data.table import Dense, Table, exact_dtype, weight_of
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_PROBES = 16
-"""A row that meets this many others stays unmerged, so that no input makes folding slow."""
+"""A row that meets this many others stays unmerged, so that no input makes hashing slow."""
 _AHEAD = 12
 """Rows between asking for a table entry and needing it."""
 DEDUPLICATED_ROWS = 1 << 20
-"""Parts fold apart from each other, so larger ones merge more but feed fewer threads."""
+"""Rows in a part. Parts are deduplicated separately, so larger ones merge more but feed fewer threads."""
 
 
 class DistinctRows(NamedTuple):

@@ -60,18 +60,8 @@ class TileSurvey:
         costs, utilities = np.empty((2, k))
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
-        self._clusters = Clusters(
-            tiles,
-            firsts,
-            weights,
-            masses,
-            np.empty((k, d + 1)),
-            costs,
-            utilities,
-            self.neighbors,
-            scaling,
-            cap * scaling.scale**2,
-        )
+        by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
+        self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, scaling, cap * scaling.scale**2)
         shortlisted, met = (self._center_tiles(), k // LANES + 4 * LANES) if k > _ALL_MET_UP_TO else (tiles[:0], k)
         n_workers = workers_for(
             LANES * (k * direct_cycles(d, met, feature_work) + n_tiles * direct_cycles(d, 40, feature_work))

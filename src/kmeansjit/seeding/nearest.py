@@ -1,5 +1,6 @@
 """Each row's cost to the nearest center chosen so far, and draws in proportion to it, as k-means++ needs."""
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from kmeansjit.assign.boxes import FAN, PART_ROWS
 from kmeansjit.assign.layout import Layout
 from kmeansjit.compiler import LANES, Array, Kernel, helper, simd
 from kmeansjit.compiler.buffers import aligned, ceil_div
-from kmeansjit.contracts import Coverage, Indices
+from kmeansjit.contracts import Coverage, Floats, Indices
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import Table
 
@@ -42,7 +43,7 @@ def refresh_node(nearest: NearestCosts, node: int) -> None:
 
 @helper
 def _descend(masses: Array, factors: Array, start: int, count: int, target: float) -> tuple[int, float]:
-    """The entry with mass in which ``target`` falls, and how far into it. Rounding ends at the last such."""
+    """The entry in whose mass ``target`` falls, and how far into it. Past the end, the last that has mass."""
     chosen = start
     for at in range(start, start + count):
         mass = masses[at] * factors[at] if len(factors) else masses[at]
@@ -74,7 +75,7 @@ draw_rows = Kernel(draw_by_cost)
 
 
 class KeptCoverage(Coverage):
-    """Until a row is added, every cost is infinite."""
+    """Keeps ``NearestCosts``. Until a row is added, every cost is infinite."""
 
     def __init__(self, table: Table, layout: Layout, compiled: CompiledMetric) -> None:
         self._input, self._layout, self._compiled, self._n_added = table, layout, compiled, 0
@@ -93,6 +94,16 @@ class KeptCoverage(Coverage):
         places = np.empty(count, np.intp)
         draw_rows(1, 1, self._nearest, rng.random(count), self._running, places)
         return self._input_rows(places if count and places[0] >= 0 else places[:0])
+
+    @abstractmethod
+    def _cover(self, indices: Indices, commit: bool) -> Floats:
+        """Add these rows if ``commit``; else return the reference cost that each would save."""
+
+    def gains(self, indices: Indices) -> Floats:
+        return self._cover(indices, False) * self._compiled.cost_scale
+
+    def add(self, indices: Indices) -> None:
+        self._cover(indices, True)
 
     def farthest(self) -> int:
         first = int(self._nearest.tile_peak.argmax()) * LANES

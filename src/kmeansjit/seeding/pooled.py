@@ -1,5 +1,7 @@
 """k-means++ on wide or sparse rows: one pass over quantized rows bounds the costs to a pool of candidates."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmeansjit.assign.boxes import FAN
@@ -19,63 +21,47 @@ from kmeansjit.data.table import Table, dense
 from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, refresh_node, refresh_tile
 
 _TRUSTED_SLACK = 0.25
-"""A gain is estimated from its bracket only if that is narrower than this share of the row's cost."""
+"""A gain is estimated from its bounds only if they are closer than this share of the row's cost."""
 _POOL = 32
 """Candidates scored in one pass over the rows. It serves about three greedy steps."""
 
 
+class Pool(NamedTuple):
+    """``panels`` holds the candidates. ``lower`` (panels, rows, LANES) bounds each row's cost to each from below, and
+    ``improvers`` (panels, rows) has a bit for each one that may lower the row's cost. ``rows`` is scratch."""
+
+    table: Table
+    codes: Codes
+    panels: Panels
+    nearest: NearestCosts
+    lower: Array
+    improvers: Array
+    rows: Array
+
+
 @kernel
-def score_pool(
-    score: Op,
-    lower_bound: Op,
-    node: int,
-    worker: int,
-    table: Table,
-    codes: Codes,
-    panels: Panels,
-    nearest: NearestCosts,
-    everyone: Array,
-    raw: Array,
-    lower_costs: Array,
-    improvers: Array,
-) -> None:
-    """``lower_costs`` (panels, rows, LANES) bounds each row's cost to a pool of candidates from below. ``improvers``
-    (panels, rows) has a bit for each candidate that may lower the row's cost."""
+def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool, everyone: Array, raw: Array) -> None:
+    (table, codes, panels, nearest, lower, improvers, _), scale = pool, pool.panels.scaling.scale
     first, size = node * NODE_ROWS, min(NODE_ROWS, table.n - node * NODE_ROWS)
     for at in range(0, size, STRIP):
         strip = Strip(first + at, first + at, everyone, 0, min(STRIP, size - at))
         for p in range(len(panels.words)):
             lows = lower_bound(score(table, codes, strip, panels, p, raw[worker]), codes, strip, panels, p)
-            simd.store(lower_costs, (p * lower_costs.shape[1] + strip.first) * LANES, lows)
+            simd.store(lower, (p * lower.shape[1] + strip.first) * LANES, lows)
             for i in range(strip.first, strip.first + strip.size):
-                low = simd.load(lower_costs, (p * lower_costs.shape[1] + i) * LANES, LANES)
-                improvers[p, i] = simd.bits(
-                    low <= nearest.costs[i] * panels.scaling.scale * panels.scaling.scale * (1 + 2**-22)
-                )
+                low = simd.load(lower, (p * lower.shape[1] + i) * LANES, LANES)
+                improvers[p, i] = simd.bits(low <= nearest.costs[i] * scale * scale * (1 + 2**-22))
 
 
 @kernel
 def cover_from_pool(
-    cost: Op,
-    prefetch: Op,
-    node: int,
-    worker: int,
-    table: Table,
-    codes: Codes,
-    panels: Panels,
-    nearest: NearestCosts,
-    centers: Centers,
-    lower_costs: Array,
-    improvers: Array,
-    wanted: Array,
-    rows: Array,
-    commit: bool,
-    gains: Array,
+    cost: Op, fetch: Op, node: int, worker: int, pool: Pool, centers: Centers, wanted: Array, commit: bool, gains: Array
 ) -> None:
     """Like ``cover_tiles``, for the candidates that have a bit in ``wanted`` (panels,).
 
-    Committed costs are exact. Gains only rank candidates, so the middle of a narrow bracket serves for them.
+    Committed costs are exact. Gains only rank candidates, so the middle of close bounds serves for them.
     """
+    table, codes, panels, nearest, lower, improvers, rows = pool
     first, to_scaled, mine = node * NODE_ROWS, panels.scaling.scale * panels.scaling.scale, rows[worker]
     for j in range(gains.shape[1]):
         gains[node, j] = 0
@@ -88,11 +74,11 @@ def cover_from_pool(
             i = mine[m]
             mask = improvers[p, i] & wanted[p]
             if commit:
-                prefetch(table, mine[min(m + 2, count - 1)])
+                fetch(table, mine[min(m + 2, count - 1)])
             while mask:
                 lane = simd.lowest_bit(mask)
                 mask &= mask - 1
-                low, current, j = lower_costs[p, i, lane], nearest.costs[i], p * LANES + lane
+                low, current, j = lower[p, i, lane], nearest.costs[i], p * LANES + lane
                 if low > current * to_scaled:
                     continue
                 high = squared_upper_bound(low, codes, i, panels, p, lane)
@@ -108,7 +94,7 @@ def cover_from_pool(
 
 
 class PooledCoverage(KeptCoverage):
-    """Draws candidates ahead, and bounds all their costs in one pass over narrow codes.
+    """Draws candidates ahead, and bounds all their costs in one pass over quantized rows.
 
     Costs only fall, so keeping a candidate with chance (cost now) / (cost when drawn) makes it a fair draw.
     """
@@ -118,14 +104,15 @@ class PooledCoverage(KeptCoverage):
         in_bytes = BYTE_DOT and not compiled.sparse and table.d <= MOST_QUANTIZED_FEATURES
         scorer = INT8 if in_bytes else scorer_of(compiled)
         self._set = PanelSet(scorer, layout, compiled, _POOL)
-        self._codes = layout.form(scorer, self._quantize)
         self._n_workers = workers_for(table.n * panel_cycles(self._set.width, 4))
-        self._lower_costs = aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32)
-        self._improvers = np.empty((_POOL // LANES, table.n), np.uint32)
+        lower = aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32)
+        improvers, rows = np.empty((len(lower), table.n), np.uint32), np.empty((self._n_workers, NODE_ROWS), np.intp)
+        codes = layout.form(scorer, self._quantize)
+        self._scored = Pool(table, codes, self._set.panels, self._nearest, lower, improvers, rows)
         self._pool: list[int] = []
         self._waiting: Indices = np.empty(0, np.intp)
         self._drawn_at = np.empty(0)
-        self._raw, self._rows = self._set.raw_scores(self._n_workers), np.empty((self._n_workers, NODE_ROWS), np.intp)
+        self._scratch = padded_range(STRIP), self._set.raw_scores(self._n_workers)
 
     def _quantize(self) -> Codes:
         table, scorer = self._input, self._set.scorer
@@ -139,10 +126,8 @@ class PooledCoverage(KeptCoverage):
         self._pool, self._centers = indices.tolist(), self._compiled.centers(take(table, row_indices(indices, table.n)))
         self._waiting = self._waiting[:0]
         self._set.fill(dense(self._centers.values), np.arange(len(indices)))
-        score_pool.using(scorer.score, scorer.lower_bound)(
-            len(self._running), self._n_workers, table, self._codes, self._set.panels, self._nearest,
-            padded_range(STRIP), self._raw, self._lower_costs, self._improvers,
-        )  # fmt: skip
+        score = score_pool.using(scorer.score, scorer.lower_bound)
+        score(len(self._running), self._n_workers, self._scored, *self._scratch)
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         if count > _POOL:
@@ -165,18 +150,10 @@ class PooledCoverage(KeptCoverage):
             )
         if not set(indices.tolist()).issubset(self._pool):
             self._score(indices)
-        places, wanted = [self._pool.index(i) for i in indices.tolist()], np.zeros(len(self._improvers), np.intp)
+        places, wanted = [self._pool.index(i) for i in indices.tolist()], np.zeros(_POOL // LANES, np.intp)
         for place in places:
             wanted[place // LANES] |= 1 << place % LANES
         gains, compiled = np.empty((len(self._running), _POOL)), self._compiled
-        cover_from_pool.using(compiled.row_cost, compiled.prefetch)(
-            len(gains), self._n_workers, self._input, self._codes, self._set.panels, self._nearest, self._centers,
-            self._lower_costs, self._improvers, wanted, self._rows, commit, gains,
-        )  # fmt: skip
-        return np.asarray(gains.sum(axis=0)[places] * compiled.cost_scale)
-
-    def gains(self, indices: Indices) -> Floats:
-        return self._cover(indices, False)
-
-    def add(self, indices: Indices) -> None:
-        self._cover(indices, True)
+        cover = cover_from_pool.using(compiled.row_cost, compiled.prefetch)
+        cover(len(gains), self._n_workers, self._scored, self._centers, wanted, commit, gains)
+        return gains.sum(axis=0)[places]

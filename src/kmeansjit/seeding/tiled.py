@@ -20,6 +20,16 @@ _LONGEST_CALL = 1e8
 """Cycles after which a kernel returns, so that Ctrl-C is heard."""
 
 
+class Sweep(NamedTuple):
+    """What a pass over the rows reads. ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) scratch."""
+
+    tiles: Array
+    boxes: Boxes
+    nearest: NearestCosts
+    everyone: Array
+    lists: Array
+
+
 @helper
 def _mark_unimproved(
     boxes: Array, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
@@ -41,24 +51,9 @@ def _mark_unimproved(
 
 
 @helper
-def _cover_tiles(
-    cost: Op,
-    part: int,
-    worker: int,
-    tiles: Array,
-    boxes: Boxes,
-    nearest: NearestCosts,
-    centers: Centers,
-    everyone: Array,
-    lists: Array,
-    commit: bool,
-    gains: Array,
-) -> None:
-    """Lower the nearest's costs by ``centers`` if ``commit``; else put what each would save in ``gains[part]``.
-
-    ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) of scratch.
-    """
-    k = len(centers.values)
+def _cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+    """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[part]``."""
+    (tiles, boxes, nearest, everyone, lists), k = sweep, len(centers.values)
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k):
         gains[part, p] = 0
@@ -106,25 +101,14 @@ class Greedy(NamedTuple):
 
 
 @kernel
-def add_best_rows(
-    cost: Op,
-    part: int,
-    worker: int,
-    tiles: Array,
-    boxes: Boxes,
-    nearest: NearestCosts,
-    centers: Centers,
-    everyone: Array,
-    lists: Array,
-    greedy: Greedy,
-) -> None:
+def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, greedy: Greedy) -> None:
     """Many greedy steps on one thread, for when each is too short to return from. ``centers`` is scratch.
 
     A step that finds no cost left chooses -1, and is the last.
     """
-    n_trials, gains = greedy.uniforms.shape[1], greedy.gains
+    n_trials, gains, tiles = greedy.uniforms.shape[1], greedy.gains, sweep.tiles
     for step in range(len(greedy.uniforms)):
-        draw_by_cost(0, 0, nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
+        draw_by_cost(0, 0, sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
         greedy.chosen[step] = greedy.drawn[0]
         if greedy.drawn[0] < 0:
             return
@@ -135,7 +119,7 @@ def add_best_rows(
                 for f in range(tiles.shape[1]):
                     trial.values[p, f] = tiles[i // LANES, f, i % LANES]
             for section in range(len(gains)):
-                _cover_tiles(cost, section, 0, tiles, boxes, nearest, trial, everyone, lists, commit == 1, gains)
+                _cover_tiles(cost, section, 0, sweep, trial, commit == 1, gains)
             most = -1.0
             for p in range(0 if commit else n_trials):
                 total = 0.0
@@ -152,23 +136,21 @@ class TileCoverage(KeptCoverage):
 
     def _cycles(self, count: int) -> float:
         """For a pass with this many candidates, for which it also makes room."""
-        *_, n, d = self._layout.table
+        (*_, n, d), layout = self._layout.table, self._layout
         if count > self._capacity:
-            self._capacity, self._everyone = count, padded_range(count)
-            self._most_workers = workers_for(n * direct_cycles(d, count, self._compiled.feature_work))
-            self._lists = per_worker(self._most_workers, (4, count + STRIP), np.int32)
+            self._capacity, n_workers = count, workers_for(n * direct_cycles(d, count, self._compiled.feature_work))
+            lists = per_worker(n_workers, (4, count + STRIP), np.int32)
+            self._sweep = Sweep(layout.tiles, layout.boxes, self._nearest, padded_range(count), lists)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * direct_cycles(d, count, self._compiled.feature_work)
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
-        layout, n_workers = self._layout, min(workers_for(self._cycles(len(indices))), self._most_workers)
+        n_workers = min(workers_for(self._cycles(len(indices))), len(self._sweep.lists))
         centers = self._compiled.centers(take(self._input, row_indices(indices, self._input.n)))
         gains = np.empty((self._n_parts, len(indices)))
-        cover_tiles.using(self._compiled.cost.of_tile)(
-            self._n_parts, n_workers, layout.tiles, layout.boxes, self._nearest, centers, self._everyone, self._lists,
-            commit, gains,
-        )  # fmt: skip
-        return gains
+        cover_tiles.using(self._compiled.cost.of_tile)(self._n_parts, n_workers, self._sweep, centers, commit, gains)
+        self._n_added += commit * len(indices)
+        return np.add.reduce(gains)
 
     def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
         if (cycles := self._cycles(n_trials)) > _SHORT_PASS and self._n_parts > 1:
@@ -177,15 +159,6 @@ class TileCoverage(KeptCoverage):
         chosen, gains = np.full(count, -1), np.empty((self._n_parts, n_trials))
         greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
         centers = Centers(np.zeros((n_trials, layout.table.d), compiled.dtype), NOTHING, compiled.params)
-        add_best_rows.using(compiled.cost.of_tile)(
-            1, 1, layout.tiles, layout.boxes, self._nearest, centers, self._everyone, self._lists, greedy
-        )
+        add_best_rows.using(compiled.cost.of_tile)(1, 1, self._sweep, centers, greedy)
         self._n_added += count
         return self._input_rows(chosen[chosen >= 0])
-
-    def gains(self, indices: Indices) -> Floats:
-        return np.asarray(np.add.reduce(self._cover(indices, False)) * self._compiled.cost_scale)
-
-    def add(self, indices: Indices) -> None:
-        self._cover(indices, True)
-        self._n_added += len(indices)

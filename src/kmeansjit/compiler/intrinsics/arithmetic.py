@@ -207,9 +207,8 @@ def transpose(square: Any) -> Definition:
 @op
 def bits(mask: Any) -> Definition:
     """A mask's lanes as the low bits of an integer."""
-    return types.int64, lambda _, builder, value: builder.zext(
-        builder.bitcast(value, ir.IntType(mask.lanes)), ir.IntType(64)
-    )
+    word = ir.IntType(mask.lanes)
+    return types.int64, lambda _, builder, value: builder.zext(builder.bitcast(value, word), ir.IntType(64))
 
 
 @op

@@ -42,9 +42,7 @@ def _pointers(context: Any, builder: Any, array: Any, value: Any, at: Any, offse
     """``count`` elements will be touched from each."""
     data = builder.bitcast(data_of(builder, value), lane_type(_stored_type(array)).as_pointer())
     many = isinstance(at, types.UniTuple)
-    offsets = (
-        cgutils.unpack_tuple(builder, offsets, at.count) if many else [context.cast(builder, offsets, at, types.intp)]
-    )
+    offsets = cgutils.unpack_tuple(builder, offsets) if many else [context.cast(builder, offsets, at, types.intp)]
     for offset in offsets:
         check_range(builder, offset, count, lambda: size_of(builder, value))
     return [builder.gep(data, [offset]) for offset in offsets]

@@ -21,9 +21,9 @@ def clock(monkeypatch):
     """Each call of a kernel takes one second."""
     clock, call = SimpleNamespace(seconds=0), Kernel.__call__
 
-    def ticking(*arguments):
+    def ticking(*arguments, **how):
         clock.seconds += 1
-        call(*arguments)
+        call(*arguments, **how)
 
     monkeypatch.setattr(Kernel, "__call__", ticking)
     monkeypatch.setattr(time, "monotonic", lambda: clock.seconds)

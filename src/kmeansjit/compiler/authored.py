@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numba import carray, from_dtype, njit, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from kmeansjit.compiler.digest import VERSIONED, digest, names_in
@@ -173,7 +174,8 @@ def row_function(function: Callable[..., Any], dtype: np.dtype[Any], params: Any
 def term_flaws(function: Callable[..., Any], n_args: int) -> tuple[bool, bool]:
     """On float32 data: whether a term is computed one lane at a time, and whether it computes in float64."""
     own = _with_compiled_callees(_source(function), "inspected", {})
-    library, name = widened(_scalar(own, (types.float32,) * n_args), types.float32, LANES, n_args)
-    code = str(library.get_function(name))
+    with global_compiler_lock:
+        library, name = widened(_scalar(own, (types.float32,) * n_args), types.float32, LANES, n_args)
+        code = str(library.get_function(name))
     library_call = re.search(r"call [^@]*@(llvm\.(log|exp|pow\.|a?sin|a?cos|a?tan)|(?!llvm))", code)
     return bool(library_call) or code.count("insertelement") >= LANES // 2, "double" in code

@@ -6,9 +6,9 @@ from kmeansjit import options
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
 from kmeansjit.data.arrays import as_matrix, is_sparse
-from kmeansjit.fitting import fit_kmeans, warn_if_empty
 from kmeansjit.options import DEFAULT_TOL, Options
 from kmeansjit.result import Result
+from kmeansjit.shortcut import fit_kmeans
 
 
 class FewDistinctRowsWarning(UserWarning):
@@ -66,9 +66,11 @@ def kmeans(
         keep_costs: keep each row's cost in ``result.costs``.
         keep_centers: keep each iteration's centers in ``result.history``.
     """
-    result = fit_kmeans(X, sample_weight, Options.of(locals()))
-    warn_if_empty(result, FewDistinctRowsWarning)
-    return result
+    given = (
+        n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, algorithm, n_threads, verbose, trim,
+        nan_policy, size_min, size_max, memory_limit, keep_costs, keep_centers, True, random_state,
+    )  # fmt: skip
+    return fit_kmeans(X, sample_weight, given, FewDistinctRowsWarning)
 
 
 def kmeans_plusplus(

@@ -25,13 +25,13 @@ class Fit(NamedTuple):
     given: Options
     rows: Rows
     schedule: driver.Schedule
-    rng: np.random.Generator
+    seed: int | np.random.Generator
     bar: Bar
 
     def search(self) -> tuple[driver.Run, driver.Outcome]:
         """Ordinary k-means, as the options describe it."""
         plan = plan_of(self.given, self.schedule, self.rows, self.X)
-        return driver.fit(self.rows, plan._replace(announce=self.bar.announce), self.rng)
+        return driver.fit(self.rows, plan._replace(announce=self.bar.announce), np.random.default_rng(self.seed))
 
     def result(self, run: driver.Run, outcome: driver.Outcome, tree: Tree | None = None) -> Result:
         (X, given, rows, *_), history = self, run.history
@@ -65,13 +65,8 @@ class Fit(NamedTuple):
 def fitting(X: Any, sample_weight: Any, given: Options) -> Iterator[Fit]:
     """Within the block, the clock runs, threads are limited and progress is shown."""
     with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
-        schedule, rng = schedule_of(given, bar.observer), options.generator(given.random_state)
-        yield Fit(X, given, options.rows_of(X, sample_weight, given), schedule, rng, bar)
-
-
-def fit_kmeans(X: Any, sample_weight: Any, given: Options) -> Result:
-    with fitting(X, sample_weight, given) as fit:
-        return fit.result(*fit.search())
+        schedule, seed = schedule_of(given, bar.observer), options.seed_of(given.random_state)
+        yield Fit(X, given, options.rows_of(X, sample_weight, given), schedule, seed, bar)
 
 
 def warn_if_empty(result: Result, category: type[Warning], stacklevel: int = 3) -> None:

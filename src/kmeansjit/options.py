@@ -19,6 +19,7 @@ from kmeansjit.data.dataset import NO_DIRECTION, outside_domain
 from kmeansjit.data.frames import column_labels, column_order
 from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
 
+_SEEDS = 2**63 - 25
 DEFAULT_TOL = 1e-4
 """It ends within about 0.1% of the inertia that ``tol=0`` reaches; ten times as much can lose over 1%."""
 
@@ -35,7 +36,6 @@ class Options(NamedTuple):
     n_init: Any = "auto"
     max_iter: Any = 300
     tol: Any = DEFAULT_TOL
-    random_state: Any = None
     algorithm: Any = "auto"
     n_threads: Any = None
     verbose: Any = 0
@@ -48,6 +48,7 @@ class Options(NamedTuple):
     keep_centers: bool = False
     takes_nan_policy: bool = False
     """Whether an error may advise that option."""
+    random_state: Any = None
 
     @property
     def has_size_limits(self) -> bool:
@@ -90,13 +91,22 @@ def thread_count(n_threads: Any) -> int | None:
     return None if n_threads is None else whole_number("n_threads", n_threads)
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def seed_of(random_state: Any) -> int | np.random.Generator:
     """As in scikit-learn, None draws from NumPy's global state, so that ``np.random.seed`` governs it."""
-    if isinstance(random_state, np.random.Generator):
+    if (type(random_state) is int and random_state >= 0) or isinstance(random_state, np.random.Generator):
         return random_state
     if random_state is None or isinstance(random_state, np.random.RandomState):
         random_state = (random_state or np.random).randint(2**31 - 1)
-    return np.random.default_rng(whole_number("random_state", random_state, 0))
+    return whole_number("random_state", random_state, 0)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(seed_of(random_state))
+
+
+def kernel_seed(seed: int | np.random.Generator) -> int:
+    """What ``seed_of`` gave, as the compiled loop takes it."""
+    return seed % _SEEDS if isinstance(seed, int) else int(seed.integers(_SEEDS))
 
 
 def metric_of(metric: Any) -> Metric:

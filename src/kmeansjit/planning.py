@@ -9,13 +9,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kmeansjit import options
-from kmeansjit.builtin.line import has_line_optimum
+from kmeansjit.assign.assigner import ENGINES
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.compiled import recipe_of
+from kmeansjit.builtin.line import has_line_optimum, line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import Plan, Schedule, closing_passes
 from kmeansjit.options import Options
+from kmeansjit.small.recipe import Recipe, row_cycles
 
 
 class _Effort(NamedTuple):
@@ -44,6 +48,11 @@ EFFORTS = {
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _FEW_RESTARTS = 3
+_SMALL_DRAFT_TOL = 5e-4
+"""Iterations on a small problem are cheap beside its set-up, so a draft takes more of them."""
+SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
+"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
+second, it does if other threads have other problems."""
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
@@ -88,7 +97,8 @@ def search_deadline(schedule: Schedule, rows: Rows, n_clusters: int, least_reser
 class _Auto:
     """Each method gives one option: as it was set, or else what suits these rows and the other options."""
 
-    def __init__(self, given: Options, rows: Rows) -> None:
+    def __init__(self, given: Options, rows: Rows, small: bool = False) -> None:
+        self.small = small
         self.given, self.rows, self.effort = given, rows, EFFORTS[options.one_of("effort", given.effort, EFFORTS)]
         self.draft = self.effort.ending == "sample"
         self.from_array = options.is_array(given.init)
@@ -97,13 +107,18 @@ class _Auto:
         few = rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS
         self.restarts_instead = few and options.is_auto(given.refine)
         self.refine = self._refine() if options.is_auto(given.refine) else given.refine
-        self.sample_size = self._sample_size()
+        self.sample_size = None if small else self._sample_size()
 
     def _refine(self) -> str | None:
         given, rows = self.given, self.rows
         if self.from_array:
             return None
-        if self.effort.ending == "exact" and has_line_optimum(rows) and not given.trim and not self.sized:
+        if (
+            (self.effort.ending == "exact" or (self.small and not self.draft))
+            and has_line_optimum(rows)
+            and not given.trim
+            and not self.sized
+        ):
             return "line"
         too_large = given.n_clusters * rows.n_features > self.effort.most_refined
         possible = rows.offers("survey") or (rows.offers("sample") and not rows.one_block)
@@ -126,6 +141,8 @@ class _Auto:
             return given.init
         if given.trim or not (self.sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
             return "random"
+        if self.small:
+            return "k-means++"
         work = (self.sample_size or rows.n_rows) * rows.n_features * given.n_clusters
         if work > self.effort.two_levels_from and (self.draft or self.refine is not None):
             return "two-level"
@@ -154,14 +171,14 @@ class _Auto:
         if self.draft and not self.from_array:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
                 return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
-            schedule = schedule._replace(rules=SLOWING, tol=rough.tol)
+            schedule = schedule._replace(rules=SLOWING, tol=_SMALL_DRAFT_TOL if self.small else rough.tol)
         elif self.effort.ending == "crawl" and self.refine is not None and schedule.tol:
             schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
         return schedule, rough, finish
 
 
-def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
-    auto = _Auto(given, rows)
+def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool = False) -> Plan:
+    auto = _Auto(given, rows, small)
     schedule, rough, finish = auto.schedules(schedule)
     seeder, refiner = options.seeder_of(auto.init(), X, rows.one_block), options.refiner_of(auto.refine)
     reserved = _MOST_RESERVED if auto.sized else _LEAST_RESERVED if auto.sample_size and finish else 0.0
@@ -180,3 +197,28 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any) -> Plan:
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
     )
+
+
+def recipe_for(
+    given: Options, schedule: Schedule, rows: Rows, X: Any, most_cycles: float
+) -> tuple[Recipe, Plan] | None:
+    """How the compiled loop would fit these rows, unless they are too many or the options need the driver.
+
+    ``algorithm`` must not change what a seed draws, so it takes a fit to the driver only if ``init`` is an array.
+    """
+    if (
+        type(rows) is not MemoryRows
+        or rows.sparse
+        or given.trim
+        or given.has_size_limits
+        or schedule.deadline < math.inf
+    ):
+        return None
+    if rows.n_rows * row_cycles(rows.compiled, rows.n_features, given.n_clusters) > most_cycles:
+        return None
+    if (from_array := options.is_array(given.init)) and given.algorithm in ENGINES:
+        return None
+    plan = plan_of(given, schedule, rows, X, small=True)
+    if plan.refiner is line_optimum and not has_line_optimum(rows):
+        return None
+    return (recipe := recipe_of(plan, rows.compiled, rows.table, from_array)) and (recipe, plan)

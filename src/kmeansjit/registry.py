@@ -15,6 +15,8 @@ from kmeansjit.contracts import CenterRule, Metric, hookspecs
 
 KINDS = {"metric": "metrics", "init": "seeders", "stop": "stopping_rules", "refine": "refiners"}
 """Each option that takes a name, and the hook that supplies the names."""
+DEPENDENT_CACHES: list[Any] = []
+"""They are cleared when a plugin comes or goes."""
 
 
 class Entry(NamedTuple):
@@ -112,12 +114,17 @@ def is_registered(metric: Metric) -> bool:
     return same and not lost_params and _same(center_rule(metric.center), center_rule(known.center))
 
 
+def _forget() -> None:
+    for remembered in catalog, *DEPENDENT_CACHES:
+        remembered.cache_clear()
+
+
 def register(plugin: object, name: str | None = None) -> None:
     """Add a plugin that has no entry point: a module or an object with ``hookimpl`` functions."""
     _add(manager(), plugin, name)
-    catalog.cache_clear()
+    _forget()
 
 
 def unregister(plugin: object) -> None:
     manager().unregister(plugin)
-    catalog.cache_clear()
+    _forget()

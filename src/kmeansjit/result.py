@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +22,14 @@ from kmeansjit.data.dataset import no_direction, read
 from kmeansjit.data.frames import check_names, feature_names
 from kmeansjit.data.subsets import take
 from kmeansjit.registry import manager
+from kmeansjit.small.recipe import Recipe
+from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _HASHED_VALUES = 1 << 16
+_PACKED = frozenset({"sizes", "weights", "inertias", "scales", "history"})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,8 +96,20 @@ class Result:
         run = f", inertia {self.inertia:.6g}, {ending} after {self.n_iter} iterations" if self.n_iter else ""
         return f"<Result: {k} clusters of {self.sizes.sum():,} rows x {d}, {self.metric.name or 'custom metric'}{run}>"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The compiled loop leaves the rarer fields packed until one is read."""
+            if name not in _PACKED or "_packed" not in vars(self):
+                raise AttributeError(f"'Result' object has no attribute {name!r}")
+            vars(self).update(unpacked(*vars(self)["_packed"]))
+            return vars(self)[name]
+
+    def _fields(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name[0] != "_"} | self._by_row
+        return self._fields() | self._by_row
 
     @cached_property
     def _by_row(self) -> dict[str, Any]:
@@ -156,7 +171,40 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without the rows' labels, to an ``.npz`` file that ``kmeansjit.load`` opens."""
-        storage.write(vars(self), path)
+        storage.write(self._fields(), path)
+
+
+def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[Iteration]:
+    """From the compiled loop's record, in which center ``order[j]`` is the one that ended as ``j``."""
+    lines = lines.reshape(-1)[: n_iter * width].reshape(n_iter, width)
+    if width == 1:
+        return [Iteration(inertia, None) for inertia in lines[:, 0].tolist()]
+    return [Iteration(float(line[0]), line[1:].reshape(len(order), -1)[order.astype(np.intp)]) for line in lines]
+
+
+def unpacked(summary: Floats, lines: Floats, width: int, k: int) -> dict[str, Any]:
+    summary = summary.reshape(-1)
+    sizes, weights, inertias, order = summary[HEADER : HEADER + 4 * k].reshape(4, k)
+    history = history_of(lines, width, int(summary[N_ITER]), order)
+    by_cluster = {"sizes": sizes.astype(np.intp), "weights": weights, "inertias": inertias}
+    return by_cluster | {"scales": summary[HEADER + 4 * k :], "history": history}
+
+
+def small_result(recipe: Recipe, fitted: Fitted, others: dict[str, Any]) -> Result:
+    """What the compiled loop found. It skips ``__init__``, which takes half as long as the smallest fits."""
+    result, summary = object.__new__(Result), fitted.summaries
+    fired = int(summary.item(FIRED))
+    result.__dict__.update(
+        others,
+        centers=fitted.centers,
+        labels=fitted.labels,
+        inertia=summary.item(INERTIA),
+        n_iter=int(summary.item(N_ITER)),
+        converged=fired > 0,
+        stopped_by=recipe.stopped_by(fired),
+        _packed=(summary, fitted.histories, recipe.line, recipe.k),
+    )
+    return result
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -115,9 +115,10 @@ def choose_k(
     with fitting(X, sample_weight, given) as fit:
         if not isinstance(rows := fit.rows, MemoryRows):
             raise TypeError("choose_k needs X in memory; pass a sample of its rows")
+        fit = fit._replace(seed=(rng := np.random.default_rng(fit.seed)))
         beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
         fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
-        sample, compiled = _as_copies(rows, most_rows, fit.rng), CompiledMetric(rows.metric, rows.table)
+        sample, compiled = _as_copies(rows, most_rows, rng), CompiledMetric(rows.metric, rows.table)
         runs, inertia, labelings, widths, centers = {}, [], [], [], None
         for k in fitted.tolist():
             run, outcome = fit._replace(given=given._replace(n_clusters=k, init=_grown(centers))).search()

@@ -141,7 +141,7 @@ def screen_tiles(
     exact[part] = n_exact
 
 
-def _cycles(d: int, k: int, ambiguous_share: float = 0) -> float:
+def dense_cycles(d: int, k: int, ambiguous_share: float = 0) -> float:
     reading = PRICES.label_row + d * (PRICES.dense_near_value if d <= _PREFETCHED else PRICES.dense_far_value)
     exactly = ambiguous_share * (PRICES.dense_exact_value * d + direct_cycles(d, k))
     return reading + (k + GRID) * (d + 1) * PRICES.dense_tile_value / LANES + exactly
@@ -154,13 +154,13 @@ class DenseEngine(Engine):
         if job.call > direct_cycles(d, job.k):
             return None
         set_up = job.call * (0.5 if job.rows.parent else 1.5) + d * (PRICES.dense_pack_value if kept else 1)
-        return Price(set_up, job.call / 4 + _cycles(d, job.k, job.counted.get(cls, 0)) + (0 if kept else 4 + d))
+        return Price(set_up, job.call / 4 + dense_cycles(d, job.k, job.counted.get(cls, 0)) + (0 if kept else 4 + d))
 
     _last, _renumbered = NOTHING, False
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
-        n_tiles, cycles = ceil_div(self.table.n, LANES), LANES * _cycles(self.table.d, k)
+        n_tiles, cycles = ceil_div(self.table.n, LANES), LANES * dense_cycles(self.table.d, k)
         self._n_workers, size = (n_workers := workers_for(n_tiles * cycles)), max(stride_for(cycles), 32)
         rows, tiles = per_worker(n_workers, (LANES,), np.intp), aligned((n_workers, self.table.d, LANES), float, True)
         self._ambiguous = Ambiguous(rows, tiles, padded_range(k), np.empty(n_tiles * layout.repeated, bool), size)

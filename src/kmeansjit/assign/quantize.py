@@ -7,7 +7,7 @@ import numpy as np
 from kmeansjit.assign.scaling import Scaling
 from kmeansjit.compiler import Array, Lanes, Op, helper, kernel, simd
 from kmeansjit.compiler.buffers import aligned
-from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, load_chunk, row_chunk, scale_of, store_chunk
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, load_chunk, row_chunk, scale_of
 
 UNIT = 2.0**-24
 """The relative error of one float32 rounding."""
@@ -65,7 +65,7 @@ def quantize_floats(table: Dense, i: int, scaling: Scaling, codes: Codes, slot: 
     d, stride, squares = table.d, codes.words.shape[1], simd.full(CHUNK, np.float32(0))
     for f in range(0, d, CHUNK):
         y = _scaled(table, i, scaling, f)
-        store_chunk(codes.words, slot * stride + f, d - f, y)
+        simd.store_first(codes.words, slot * stride + f, d - f, y)
         squares = simd.fma(y, y, squares)
     codes.words[slot, d] = 0
     _record(codes, slot, 1.0, 0.0, np.float64(simd.sum_lanes(squares)))
@@ -89,7 +89,7 @@ def quantize_integers(table: Dense, i: int, scaling: Scaling, codes: Codes, slot
             y = simd.load(scratch, f, CHUNK)
             code = simd.rounded(y * inverse)
             stored = simd.convert(code + codes.offset, np.int32)
-            store_chunk(codes.narrow, per_word * slot * stride + f, width - f, stored)
+            simd.store_first(codes.narrow, per_word * slot * stride + f, width - f, stored)
             residual = simd.fma(code, -step, y)
             lost, sums = simd.fma(residual, residual, lost), sums + code
     codes.words[slot, stride - 1] = -codes.other_offset * int(simd.sum_lanes(sums))
@@ -110,7 +110,7 @@ def quantize_sparse(table: Sparse, i: int, scaling: Scaling, codes: Codes, slot:
 def copy_exactly(table: Dense, i: int, scaling: Scaling, codes: Codes, slot: int, scratch: Array) -> None:
     """An exact copy, for metrics that are scored by their own terms."""
     for f in range(0, table.d, CHUNK):
-        store_chunk(codes.words, slot * codes.words.shape[1] + f, table.d - f, row_chunk(table, i, f))
+        simd.store_first(codes.words, slot * codes.words.shape[1] + f, table.d - f, row_chunk(table, i, f))
 
 
 @kernel

@@ -21,10 +21,8 @@ from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import gathered, take
 from kmeansjit.data.table import Table, dense
 from kmeansjit.update.medians import cluster_medians
-from kmeansjit.update.sums import COST, COUNT, MAGNITUDE, WEIGHT, ClusterSums, tally
+from kmeansjit.update.sums import COST, COUNT, LOST_DIGITS, MAGNITUDE, WEIGHT, ClusterSums, tally
 
-_LOST_DIGITS = 2.0**20
-"""If the sums behind an inertia are this much larger than it is, it is summed again row by row."""
 _ALWAYS_TRIMMED, _TRIMMING_PERIOD = 4096, 8
 _MATRIX_SIZE = 1 << 16
 """Costs held at a time, to stay in cache."""
@@ -99,7 +97,7 @@ class AssignedBlock:
             self._trim(self.costs(centers))
             changed = self._update_sums()
         inertia, magnitude = np.add.reduce(self.report[COST : MAGNITUDE + 1], axis=1).tolist()
-        if magnitude > _LOST_DIGITS * inertia:
+        if magnitude > LOST_DIGITS * inertia:
             self.report = tally(table, self.labels, self.costs(centers), len(centers))
         return changed
 

@@ -24,9 +24,8 @@ from kmeansjit.refine.merging import MergingSurvey
 from kmeansjit.refine.survey import TileSurvey
 from kmeansjit.seeding.coverage import coverage_of
 from kmeansjit.seeding.sampling import Rates, draw_at, sampling_rates, stratified_draws
+from kmeansjit.update.sums import NOISE
 
-_NOISE = 1e-28
-"""Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
 _FREE_COLUMNS = 4
 """Sparse rows with up to this many columns, plus twice what they store, take about as much memory when dense."""
 _NEAREST = Labeling()
@@ -79,7 +78,7 @@ class MemoryRows(Rows):
 
     def __init__(self, dataset: Dataset, labeling: Labeling = _NEAREST, compiled: CompiledMetric | None = None) -> None:
         compiled = compiled or CompiledMetric(dataset.metric, dataset.table)
-        self._input, self._compiled, self._labeling, table = dataset, compiled, labeling, dataset.table
+        self._input, self.compiled, self._labeling, table = dataset, compiled, labeling, dataset.table
         self.input_rows: Indices | None = None
         """Where each row is in the input, unless none was set aside."""
         self._idle_cost = 0.0
@@ -100,18 +99,18 @@ class MemoryRows(Rows):
         self._unassign()
 
     def _unassign(self) -> None:
-        self._block = AssignedBlock(self.table, self._compiled, self._labeling)
+        self._block = AssignedBlock(self.table, self.compiled, self._labeling)
         self._block.input_rows, self._block.first_row = self.input_rows, self._input.first_row
         self._step: Step | None = None
 
     def _like(self, table: Table) -> MemoryRows:
         """Size limits belong to all the rows, and not to a part."""
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
-        return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self._compiled)
+        return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self.compiled)
 
     def routed(self, tree: Tree) -> MemoryRows:
         """The same rows, labeled by the leaves that they reach."""
-        return MemoryRows(self._input, Labeling(tree=tree), self._compiled)
+        return MemoryRows(self._input, Labeling(tree=tree), self.compiled)
 
     def take(self, indices: Indices) -> Floats:
         return take(self.table, row_indices(indices, self.n_rows))
@@ -150,7 +149,7 @@ class MemoryRows(Rows):
         if self._step is not None and _equal(centers, last):
             return self._step._replace(any_changed=False)
         self._step = None
-        step, scale = self._block.assign(centers), self._compiled.cost_scale
+        step, scale = self._block.assign(centers), self.compiled.cost_scale
         if scale != 1:
             step = step._replace(inertia=step.inertia * scale + self._idle_cost, costs=step.costs * scale)
         self._step, self.cutoff = step, self._block.cutoff * scale
@@ -162,7 +161,7 @@ class MemoryRows(Rows):
     def shift(self, before: Floats, after: Floats) -> Floats:
         if before.shape != after.shape or before.shape[1:] != (self.n_features,):
             raise ValueError(f"cannot pair centers of shapes {before.shape} and {after.shape}")
-        return self._compiled.shifts(before, after) * self._compiled.cost_scale
+        return self.compiled.shifts(before, after) * self.compiled.cost_scale
 
     def _own_costs(self, centers: Floats) -> Floats:
         if np.shape(centers) != self._block.centers.shape:
@@ -171,8 +170,8 @@ class MemoryRows(Rows):
 
     def costliest(self, centers: Floats, count: int) -> tuple[Floats, Floats]:
         engine, costs = self._block.engine, self._own_costs(centers)
-        if self._compiled.sparse or len(self.table.scales):
-            costs[costs <= _NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
+        if self.compiled.sparse or len(self.table.scales):
+            costs[costs <= NOISE * np.einsum("ij,ij->i", centers, centers)[engine.labels]] = 0
         if self._labeling.trim and _shares_a_cluster(engine.table, self._block.labels):
             costs[self._block.labels < 0] = 0  # trimmed rows are the last resort
         found: dict[bytes, int] = {}
@@ -186,7 +185,7 @@ class MemoryRows(Rows):
                     break
             costs[places] *= -1
         places = np.fromiter(found.values(), np.intp)
-        return take(engine.table, places), -costs[places] * self._compiled.cost_scale
+        return take(engine.table, places), -costs[places] * self.compiled.cost_scale
 
     def expect(self, n_passes: int) -> None:
         if n_passes:
@@ -205,7 +204,7 @@ class MemoryRows(Rows):
         labels, aside = np.full(table.n, -1, np.int32), np.ones(table.n, bool)
         labels[self.input_rows], aside[self.input_rows], aside[omitted] = own, False, False
         if len(rows := np.flatnonzero(aside)):
-            compiled, table = self._compiled, subset(table, rows)
+            compiled, table = self.compiled, subset(table, rows)
             labels[rows] = found = label_once(table, compiled, compiled.centers(centers), self._labeling.tree)
             if found.min() < 0:
                 raise compiled.no_finite_cost(int(rows[found.argmin()]))
@@ -227,7 +226,7 @@ class MemoryRows(Rows):
 
     def costs(self, centers: Floats) -> Floats:
         """A trimmed row has the cost to its nearest center, and an omitted one NaN."""
-        compiled, table, omitted, labels = self._compiled, self._input.table, self._input.omitted, self.labels(centers)
+        compiled, table, omitted, labels = self.compiled, self._input.table, self._input.omitted, self.labels(centers)
         if len(rows := np.flatnonzero(labels < 0)):
             labels[rows] = label_once(subset(table, rows), compiled, compiled.centers(centers)).clip(0)
         costs = compiled.costs(table, compiled.centers(centers), labels) * compiled.cost_scale
@@ -249,7 +248,7 @@ class MemoryRows(Rows):
         return low, high
 
     def coverage(self) -> Coverage:
-        return coverage_of(self._block.rows, self._compiled)
+        return coverage_of(self._block.rows, self.compiled)
 
     @cached_property
     def _evenly_weighted(self) -> bool:
@@ -281,7 +280,7 @@ class MemoryRows(Rows):
         """A sample by the costs and labels of the last assignment. A trimmed row counts as one at the cutoff."""
         block = self._block
         each = np.minimum(costs := block.costs(block.centers), block.cutoff, out=costs)
-        each *= rates.by_cost * self._compiled.cost_scale
+        each *= rates.by_cost * self.compiled.cost_scale
         each += rates.by_cluster.take(block.engine.labels)
         return self._stand_ins(*draw_at(self._in_order(each), self.table.weights, rng))
 
@@ -300,7 +299,7 @@ class MemoryRows(Rows):
     def survey(self, centers: Floats) -> Survey:
         if len(centers) < 2:
             raise ValueError("a survey needs two or more centers")
-        table, compiled, block, step = self.table, self._compiled, self._block, self.assign(centers)
+        table, compiled, block, step = self.table, self.compiled, self._block, self.assign(centers)
         centers = block.means()[0] if compiled.euclidean else block.centers  # trials move to means
         if self.sparse and table.d > _FREE_COLUMNS + 2 * row_width(table):
             return MergingSurvey(table, compiled, self._in_order(block.labels), centers, step.weights)
@@ -311,9 +310,9 @@ class MemoryRows(Rows):
         return TileSurvey(table, compiled, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff)
 
     def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
-        narrow = self._compiled.euclidean and np.asarray(points).dtype == np.float32
+        narrow = self.compiled.euclidean and np.asarray(points).dtype == np.float32
         table = dense(
-            np.array(points, np.float32 if narrow else self._compiled.dtype, order="C"),
+            np.array(points, np.float32 if narrow else self.compiled.dtype, order="C"),
             NOTHING if weights is None else np.array(weights, float),
         )
         return MemoryRows(Dataset(table, self.metric, self.dtype))

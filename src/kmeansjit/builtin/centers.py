@@ -8,15 +8,15 @@ import numpy as np
 
 from kmeansjit.builtin import minimizers
 from kmeansjit.compiler.authored import explained, routine
+from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Block, CenterRule, Floats
 from kmeansjit.contracts.metric import arity
+from kmeansjit.update.sums import normalize_means
 
 type Means = tuple[Floats, Floats]
 
 MEDOID_CANDIDATES = 1024
 """It keeps an update's time linear in the rows."""
-_NO_DIRECTION = 1e-12
-"""Unit rows whose mean is shorter than this cancel out, but for rounding."""
 
 
 class Mean(CenterRule[Means]):
@@ -39,11 +39,9 @@ class NormalizedMean(Mean):
     radius: float = 1.0
 
     def finish(self, summary: Means, centers: Floats) -> Floats:
-        means = summary[0]
-        lengths = np.sqrt(np.einsum("ij,ij->i", means, means)) / self.radius
-        directions = means / np.maximum(lengths, _NO_DIRECTION)[:, None]
-        directions[lengths < _NO_DIRECTION] = centers[lengths < _NO_DIRECTION]
-        return directions
+        means, centers = (frozen(np.ascontiguousarray(one, float)) for one in (summary[0], centers))
+        normalize_means.each(len(means), 20 + means.shape[1], means, centers, self.radius, out := np.empty(means.shape))
+        return out
 
 
 class _WholeClusters(CenterRule[Floats]):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from kmeansjit.compiler import Array, kernel, simd
 from kmeansjit.contracts import Floats
-from kmeansjit.data.table import CHUNK, load_chunk, store_chunk
+from kmeansjit.data.table import CHUNK, load_chunk
 
 EARTH_RADIUS = 6371.0088
 """The mean radius, in km."""
@@ -124,4 +124,4 @@ def multiply_triangle(i: int, worker: int, rows: Array, upper: Array, out: Array
         total = simd.full(CHUNK, 0.0)
         for f in range(min(start + CHUNK, d)):
             total = simd.fma(load_chunk(upper, f * d + start, d - start), rows[i, f], total)
-        store_chunk(out, i * d + start, d - start, total)
+        simd.store_first(out, i * d + start, d - start, total)

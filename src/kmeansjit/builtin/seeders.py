@@ -23,8 +23,12 @@ def _hurried(rows: Rows, chosen: list[int], n_clusters: int, rng: np.random.Gene
     return _padded(chosen + rows.draw(n_clusters - len(chosen), rng).tolist(), n_clusters)
 
 
+def usual_trials(n_clusters: int) -> int:
+    return 2 + int(math.log(n_clusters))
+
+
 def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
-    n_trials = n_trials or 2 + int(math.log(n_clusters))
+    n_trials = n_trials or usual_trials(n_clusters)
     if time_left() <= 0:
         return _hurried(rows, [], n_clusters, rng)
     coverage, chosen = rows.coverage(), rows.draw(1, rng).tolist()

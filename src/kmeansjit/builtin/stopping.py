@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
+from kmeansjit.compiler import helper
 from kmeansjit.contracts import Progress, StoppingRule
+from kmeansjit.update import loop
 
 
 def labels(progress: Progress) -> bool:
@@ -40,3 +42,13 @@ SLOWING: dict[str, StoppingRule] = {"labels": labels, "inertia": inertia}
 def crawl(progress: Progress) -> bool:
     """The inertia fell by under ``tol / 20`` of itself. Past 20 clusters, this fires before ``shift`` does."""
     return progress.earlier_inertia - progress.step.inertia <= progress.tol / 20 * progress.step.inertia
+
+
+COMPILED_RULES: dict[StoppingRule, int] = {labels: 1, shift: 2, inertia: 4, crawl: 8}
+"""The bit that each has in ``fired``."""
+_labels, _shift, _inertia, _crawl = map(helper, COMPILED_RULES)
+
+
+@helper
+def fired(progress: loop.Progress) -> int:
+    return 1 * _labels(progress) + 2 * _shift(progress) + 4 * _inertia(progress) + 8 * _crawl(progress)

@@ -146,9 +146,12 @@ def _plain_context() -> Any:
     return context
 
 
-def compile_for_inlining(function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool) -> Any:
+def compile_for_inlining(
+    function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool, always: bool = True
+) -> Any:
     context, flags = _plain_context() if plain else cpu_target.target_context, compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline = always
     flags.nrt, flags.error_model, flags.no_rewrites = False, "numpy", plain  # ``raise`` needs rewrites
     with global_compiler_lock, targetconfig.ConfigStack().enter(flags.copy()):
         library, pipeline = new_library(function.__name__), _PlainCompiler if plain else compiler.Compiler

@@ -171,6 +171,45 @@ def row_function(function: Callable[..., Any], dtype: np.dtype[Any], params: Any
     return _once((dtype, shape), function, lambda own, key: _row_entry(own, key, dtype, shape))
 
 
+def _center_entry(
+    function: FunctionType, key: str | None, n_args: int, shape: tuple[int, ...], checked: bool
+) -> tuple[int, Any]:
+    center_of, n_axes = njit(error_model="numpy", boundscheck=checked)(function), len(shape)
+
+    def entry(rows: Any, n: int, out: Any, d: int, params: Any, n_params: int) -> float:
+        both, center = carray(rows, n * (d + 1)), carray(out, d)
+        values = carray(params, shape) if n_axes > 1 else carray(params, n_params)
+        try:
+            points, weights = both[n:].reshape(n, d), both[:n]
+            if n_args == 4:
+                found = center_of(points, weights, center.copy(), values)
+            elif n_args == 3:
+                found = center_of(points, weights, center.copy())
+            else:
+                found = center_of(points, weights)
+            for f in range(d):
+                center[f] = found[f] if len(found) == d else np.nan
+        except Exception:
+            center[0] = np.nan
+        return 0.0
+
+    entry.__qualname__ = f"center_{function.__qualname__}_{shape}"
+    compiled = _cached(entry, key and f"{key}center{shape}")
+    return address_of(compiled, (types.CPointer(types.float64), types.intp) * 3), compiled
+
+
+def center_function(function: Callable[..., Any], n_args: int, params: Any, checked: bool) -> tuple[int, Any]:
+    """The address at which ``call_row_function`` turns n weights, followed by n rows, into a center or NaN.
+
+    With it comes what must be kept alive. It is 0 if the function cannot be compiled this way.
+    """
+    shape = params.shape if params.ndim > 1 else ()
+    try:
+        return _once(("center", shape), function, lambda own, key: _center_entry(own, key, n_args, shape, checked))
+    except NumbaError, UnsupportedBytecodeError:
+        return 0, None
+
+
 def term_flaws(function: Callable[..., Any], n_args: int) -> tuple[bool, bool]:
     """On float32 data: whether a term is computed one lane at a time, and whether it computes in float64."""
     own = _with_compiled_callees(_source(function), "inspected", {})

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
+from numba import typeof
+
 from kmeansjit.compiler import threads
-from kmeansjit.compiler.intrinsics.launch import launcher
+from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
-
-__all__ = ["Array", "Kernel", "Lanes", "Op", "helper", "kernel"]
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
@@ -23,10 +23,39 @@ def _key(name: str, ops: Any) -> str | None:
     return None if None in keys else f"{name}({','.join(keys)})"
 
 
-def helper(function: Callable[..., Any]) -> Op:
+def helper(function: Callable[..., Any], always: bool = True) -> Op:
     """A function that is inlined into the kernels that call it. It may close over ops, and nothing else."""
     ops = [cell.cell_contents for cell in function.__closure__ or ()]
-    return inlined(function, _key(f"{function.__module__}.{function.__qualname__}", ops))
+    return inlined(function, _key(f"{function.__module__}.{function.__qualname__}", ops), always)
+
+
+def subroutine(function: Callable[..., Any]) -> Op:
+    """A helper that is too large to copy into each place that calls it."""
+    return helper(function, always=False)
+
+
+def _compiled(entry: Any, key: str | None) -> Any:
+    # Symbols from different processes meet in one JIT, so the name must say which code this is.
+    entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(entry))).encode()).hexdigest()[:16]}"
+    return dispatcher(entry, key, plain=True, _nrt=False)
+
+
+_linked: dict[Any, Any] = {}
+
+
+def linked(body: Op, ops: tuple[Op, ...], *examples: Any) -> int:
+    """Compile ``body(*ops, item, *args)`` on its own, for arguments like these, and return its address.
+
+    A kernel that reaches it through ``call_linked`` need not be compiled again for other ops.
+    """
+    if (known := (body, ops, args := tuple(map(typeof, examples)))) not in _linked:
+        link = linker(body, ops, args)
+
+        def entry() -> int:
+            return link()
+
+        _linked[known] = _compiled(entry, _key(f"{body.key}{args}", ops))
+    return _linked[known]()
 
 
 class Kernel:
@@ -38,6 +67,7 @@ class Kernel:
 
     def __init__(self, body: Op, ops: tuple[Op, ...] = ()) -> None:
         self._body, self._ops = body, ops
+        self._numba_type_ = body._numba_type_  # another kernel can call it as a helper
         self.using = cache(lambda *ops: Kernel(body, ops))
         """The same kernel with its leading arguments bound to ops, which are compiled into it."""
 
@@ -48,9 +78,7 @@ class Kernel:
         def entry(team: int, n_workers: int, first: int, count: int, stride: int, *args: Any) -> int:
             return launch(team, n_workers, first, count, stride, args)
 
-        # Symbols from different processes meet in one JIT, so the name must say which code this is.
-        entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(self))).encode()).hexdigest()[:16]}"
-        return dispatcher(entry, key, plain=True, _nrt=False)
+        return _compiled(entry, key)
 
     def __call__(self, count: int, n_workers: int, *args: Any, stride: int = 1) -> None:
         entry, done = self._entry, 0

@@ -11,12 +11,14 @@ from kmeansjit.compiler import cache
 from kmeansjit.compiler.target import TESTED_NUMBA
 
 
-def compile_for_inlining(function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool) -> Any:
+def compile_for_inlining(
+    function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool, always: bool = True
+) -> Any:
     """Numba's compile result, with no fast math, allocation or arithmetic error: rounding is what the source says.
 
     A ``plain`` function has no negative array index, closure of its own, ``with``, ``raise`` or dead branch.
     """
-    jitted = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)(function)
+    jitted = njit(forceinline=always, error_model="numpy", _nrt=False, no_cpython_wrapper=True)(function)
     jitted.compile(args)
     return jitted.overloads[args]
 

@@ -2,6 +2,8 @@
 
 from kmeansjit.compiler import Array, helper
 
+_SORTED_BY_INSERTION = 12
+
 
 @helper
 def partition(keys: Array, tags: Array, start: int, stop: int, pivot: float, or_equal: bool) -> int:
@@ -38,3 +40,27 @@ def select(keys: Array, tags: Array, start: int, stop: int, nth: int) -> None:
             start = partition(keys, tags, start, stop, pivot, True)
             if nth < start or start == below:
                 return
+
+
+@helper
+def sort(keys: Array, tags: Array, stack: Array) -> None:
+    """Quicksort, with the tags. ``stack`` is scratch for 128 integers."""
+    start, stop, depth = 0, len(keys), 0
+    while stop - start > _SORTED_BY_INSERTION or depth:
+        if stop - start <= _SORTED_BY_INSERTION:
+            depth -= 2
+            start, stop = stack[depth], stack[depth + 1]
+            continue
+        pivot = pick_pivot(keys, start, stop)
+        split = partition(keys, tags, start, stop, pivot, False)
+        if split == start:
+            start = partition(keys, tags, start, stop, pivot, True)
+        elif split - start < stop - split:
+            stack[depth], stack[depth + 1], stop, depth = split, stop, split, depth + 2
+        else:
+            stack[depth], stack[depth + 1], start, depth = start, split, split, depth + 2
+    for s in range(1, len(keys)):
+        key, tag, at = keys[s], tags[s], s
+        while at and keys[at - 1] > key:
+            keys[at], tags[at], at = keys[at - 1], tags[at - 1], at - 1
+        keys[at], tags[at] = key, tag

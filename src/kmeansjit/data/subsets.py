@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kmeansjit.compiler import Array, Op, helper, kernel, simd
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of, store_chunk
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of
 
 _FEW_PLACES = 500_000
 """NumPy gathers this many in a millisecond, with nothing to compile."""
@@ -18,7 +18,7 @@ _FEW_PLACES = 500_000
 @helper
 def copy_dense(table: Dense, i: int, out: Array, at: int) -> None:
     for f in range(0, table.d, CHUNK):
-        store_chunk(out, at + f, table.d - f, row_chunk(table, i, f))
+        simd.store_first(out, at + f, table.d - f, row_chunk(table, i, f))
 
 
 @helper

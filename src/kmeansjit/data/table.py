@@ -59,14 +59,6 @@ def load_chunk(array: Array, at: int, remaining: int) -> Lanes:
 
 
 @helper
-def store_chunk(array: Array, at: int, remaining: int, chunk: Lanes) -> None:
-    if remaining >= CHUNK:
-        simd.store(array, at, chunk)
-    else:
-        simd.store_first(array, at, remaining, chunk)
-
-
-@helper
 def row_chunk(table: Dense, i: int, f: int) -> Lanes:
     chunk = simd.convert(load_chunk(table.values, i * table.d + f, table.d - f), np.float64)
     return chunk * table.scales[i] if len(table.scales) else chunk
@@ -97,6 +89,13 @@ def table_of(X: Any, weights: Floats = NOTHING) -> Table:
     if isinstance(X, np.ndarray):
         return dense(X, weights)
     return Sparse(readable(X.data), frozen(X.indices), frozen(X.indptr), frozen(weights), NOTHING, *map(int, X.shape))
+
+
+def as_floats(table: Table) -> Dense:
+    """Dense rows in float32 or float64."""
+    assert isinstance(table, Dense)
+    values = table.values.view(np.float16) if table.values.dtype == HALF else table.values
+    return table if values.dtype in (np.float32, np.float64) else table._replace(values=frozen(values.astype(float)))
 
 
 def row_width(table: Table) -> float:

@@ -70,14 +70,14 @@ class BisectingKMeans(CentersEstimator):
 
         def halve(part: Rows) -> tuple[Floats, Step]:
             sample_size = _SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS else None
-            run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), fit.rng)
+            run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), rng)
             runs.append(run)
             return outcome.centers, outcome.step
 
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             if not isinstance(fit.rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
-            plan = self._plan(fit)
+            plan, rng = self._plan(fit), np.random.default_rng(fit.seed)
             rows = fit.rows.routed(tree := bisect(fit.rows, self.n_clusters, halve, by))
             rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
             outcome = driver.publish(rows, driver.update_centers(rows, centers))

@@ -2,10 +2,12 @@
 
 from typing import Any, Self
 
+from sklearn.exceptions import ConvergenceWarning
+
 from kmeansjit.estimators.base import CentersEstimator
-from kmeansjit.fitting import fit_kmeans
 from kmeansjit.options import DEFAULT_TOL, Options
 from kmeansjit.result import Result
+from kmeansjit.shortcut import fit_kmeans
 
 
 class KMeans(CentersEstimator):
@@ -52,7 +54,8 @@ class KMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        return self._fitted(fit_kmeans(X, sample_weight, Options.of(vars(self))))
+        self._keep(fit_kmeans(X, sample_weight, Options.of(vars(self)), ConvergenceWarning))
+        return self
 
 
 def k_means(

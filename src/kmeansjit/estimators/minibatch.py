@@ -130,7 +130,7 @@ class MiniBatchKMeans(CentersEstimator):
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             rows, schedule, bar = self._rows(fit), fit.schedule, fit.bar
             plan = self._plan(X, search_deadline(schedule, rows, self.n_clusters))
-            centers, size = self._start(rows, plan, fit.rng), min(self.batch_size, rows.n_rows)
+            centers, size = self._start(rows, plan, np.random.default_rng(fit.seed)), min(self.batch_size, rows.n_rows)
             stalled = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1))
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
@@ -179,7 +179,7 @@ class MiniBatchKMeans(CentersEstimator):
             if going:
                 centers = rows.metric.restored(self.result_.centers).astype(np.float64)
             else:
-                centers = self._start(rows, self._plan(X), fit.rng)
+                centers = self._start(rows, self._plan(X), np.random.default_rng(fit.seed))
             self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
             X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
         if self.compute_labels:

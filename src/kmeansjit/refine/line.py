@@ -156,6 +156,11 @@ def _spliced(few: Indices, many: Indices, k: int) -> Indices:
     return np.concatenate([many[: at + extra + 1], few[at + 1 :]])
 
 
+def price_for(k: int, price: float, count: int) -> float:
+    """The next guess after a price that gave ``count`` runs. The cost falls about as 1 / k^2."""
+    return price * ((count + (count > k) - 0.5) / k) ** 3
+
+
 def best_partition(rows: Rows, solution: Solution) -> Solution:
     rows.expect(0)
     (points, weights), k = _distinct_points(rows), len(solution.centers)
@@ -176,5 +181,5 @@ def best_partition(rows: Rows, solution: Solution) -> Solution:
             few, many = (found, many) if count <= k else (few, found)
         found_few, found_many = found_few or count <= k or not narrowed, found_many or count > k or not narrowed
         chord = (few.cost - many.cost) / (len(many.means) - len(few.means))
-        price = chord if found_few and found_many else price * ((count + (count > k) - 0.5) / k) ** 3
+        price = chord if found_few and found_many else price_for(k, price, count)
     return solution._replace(centers=few.means[:, None], inertia=few.cost) if few.cost < solution.inertia else solution

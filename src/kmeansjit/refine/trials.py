@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, simd
 from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.refine.clusters import Clusters
+from kmeansjit.update.loop import Progress, Schedule, Step, iterate
 
 _LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 12
 _SLOW_PROGRESS = 0.01
@@ -65,30 +66,37 @@ def _start_center(clusters: Clusters, j: int, draw: float, stride: float, center
         out[0, f] = clusters.tiles[t, f, lane] * stride + centers[j, f] * (1 - stride)
 
 
+class _Trial(NamedTuple):
+    """The first ``count`` of ``members`` share their rows among ``picks`` of the ``local`` centers. ``best`` has the
+    centers of least cost so far, which is ``lowest[0]``. A cluster lighter than ``negligible`` stays where it is."""
+
+    cost: Op
+    clusters: Clusters
+    members: Array
+    count: int
+    local: Centers
+    picks: Array
+    sums: Array
+    labels: Array
+    best: Array
+    lowest: Array
+    negligible: float
+
+
 @helper
-def _relabel(
-    cost: Op,
-    clusters: Clusters,
-    members: Array,
-    count: int,
-    local: Centers,
-    picks: Array,
-    n_picks: int,
-    sums: Array,
-    labels: Array,
-    first_time: bool,
-) -> float:
-    """Assign the members' rows to the local centers, keeping ``sums`` in step. Returns their cost."""
+def _assign(trial: _Trial, iteration: int) -> Step:
+    """Keeps ``sums`` in step with the labels."""
+    cost, clusters, members, count, local, picks, sums, labels, best, lowest, _ = trial
     d, total, at = clusters.tiles.shape[1], simd.full(LANES, 0.0), 0
     for place in range(members[0] < 0, count):
         for t in range(clusters.firsts[members[place]], clusters.firsts[members[place] + 1]):
-            if first_time:
+            if iteration == 1:
                 simd.store(labels, at, simd.full(LANES, np.int32(place)))
-            nearest, least = nearest_in_tile(cost, clusters.tiles, t, local, picks, n_picks)
+            nearest, least = nearest_in_tile(cost, clusters.tiles, t, local, picks, len(picks) - STRIP)
             weights = simd.load(clusters.weights, t * LANES, LANES)
             total = simd.fma(simd.minimum(clusters.cap, simd.convert(least, np.float64)), weights, total)
             if simd.bits(nearest < 0):
-                return np.inf
+                return Step(np.inf, True)
             nearest = simd.where(least > clusters.cap, len(members), nearest)  # a spare row of the sums
             moved = simd.bits(nearest != simd.load(labels, at, LANES)) & simd.bits(weights > 0)
             while moved:
@@ -102,7 +110,27 @@ def _relabel(
                 sums[new, d] += weight
             simd.store(labels, at, nearest)
             at += LANES
-    return simd.sum_lanes(total)
+    inertia = simd.sum_lanes(total)
+    if inertia < lowest[0]:
+        lowest[0] = inertia
+        simd.copy_into(best, local.values)
+    return Step(inertia, True)
+
+
+@helper
+def _update(trial: _Trial) -> tuple[float, bool]:
+    d = trial.best.shape[1]
+    for place in range(trial.count):
+        for f in range(d if trial.sums[place, d] > trial.negligible else 0):
+            trial.local.values[place, f] = trial.sums[place, f] / trial.sums[place, d]
+    return 0.0, False
+
+
+@helper
+def _slowed(progress: Progress) -> int:
+    """``tol`` is a cost here."""
+    gain = progress.earlier_inertia - progress.step.inertia
+    return 1 if progress.iteration >= _LEAST_ITERATIONS and not gain > progress.tol else 0
 
 
 @kernel
@@ -128,19 +156,13 @@ def try_moves(
             values[place, f] = centers.values[max(j, 0), f]
     if split >= 0:
         _start_center(clusters, split, moves.draws[m], moves.strides[m], centers.values, values)
-    local, unused, best = Centers(values, centers.norms, centers.params), np.intp(split < 0), np.inf
-    for iteration in range(_MOST_ITERATIONS):
-        after = _relabel(
-            cost, clusters, members, count, local, everyone[unused:], count - unused, sums, scratch.labels[worker],
-            iteration == 0,
-        )  # fmt: skip
-        for place in range(count):
-            for f in range(d):
-                if after < best:
-                    moves.centers[m, place, f] = values[place, f]
-                if sums[place, d] > 1e-9 * clusters.sums[max(split, removed), d]:
-                    values[place, f] = sums[place, f] / sums[place, d]
-        progress, best = best - after, min(best, after)
-        if iteration + 1 >= _LEAST_ITERATIONS and not progress > _SLOW_PROGRESS * before / count:
-            break
-    moves.gains[m] = before - best
+    unused, best, lowest = (
+        np.intp(split < 0),
+        simd.view(moves.centers, m * len(members) * d, count, d),
+        simd.view(moves.gains, m, 1),
+    )
+    local, picks = Centers(values, centers.norms, centers.params), simd.view(everyone, unused, count - unused + STRIP)
+    lowest[0], negligible = np.inf, 1e-9 * clusters.sums[max(split, removed), d]
+    trial = _Trial(cost, clusters, members, count, local, picks, sums, scratch.labels[worker], best, lowest, negligible)
+    iterate(_assign, _update, _slowed, trial, Schedule(1, _SLOW_PROGRESS * before / count, _MOST_ITERATIONS), 1.0)
+    moves.gains[m] = before - lowest[0]

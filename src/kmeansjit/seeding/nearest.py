@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansjit.assign.boxes import FAN, PART_ROWS
 from kmeansjit.assign.layout import Layout
-from kmeansjit.compiler import LANES, Array, Kernel, helper, simd
+from kmeansjit.compiler import LANES, Array, helper, kernel, simd
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Coverage, Floats, Indices
 from kmeansjit.costs import CompiledMetric
@@ -55,8 +55,8 @@ def _descend(masses: Array, factors: Array, start: int, count: int, target: floa
     return chosen, target
 
 
-@helper
-def draw_by_cost(part: int, worker: int, nearest: NearestCosts, uniforms: Array, running: Array, out: Array) -> None:
+@kernel
+def draw_rows(part: int, worker: int, nearest: NearestCosts, uniforms: Array, running: Array, out: Array) -> None:
     """One row for each uniform number, with chance in proportion to its mass; -1 if no mass is left."""
     total, plain = 0.0, nearest.weights[:0]
     for node in range(len(running)):
@@ -69,9 +69,6 @@ def draw_by_cost(part: int, worker: int, nearest: NearestCosts, uniforms: Array,
             node, stop = (middle, stop) if running[middle] <= target else (node, middle)
         t, target = _descend(nearest.tile_mass, plain, node * FAN, FAN, target - running[node])
         out[draw] = _descend(nearest.costs, nearest.weights, t * LANES, LANES, target)[0] if total > 0 else -1
-
-
-draw_rows = Kernel(draw_by_cost)
 
 
 class KeptCoverage(Coverage):

@@ -6,13 +6,13 @@ import numpy as np
 
 from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.direct import direct_cycles
-from kmeansjit.compiler import LANES, STRIP, Array, Kernel, Op, helper, kernel, simd, workers_for
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers
 from kmeansjit.data.subsets import row_indices, take
 from kmeansjit.data.table import NOTHING
-from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_by_cost, refresh_node, refresh_tile
+from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_rows, refresh_node, refresh_tile
 
 _SHORT_PASS = 250_000
 """Cycles below which returning to Python between passes costs more than threads win back."""
@@ -37,37 +37,44 @@ def _mark_unimproved(
     """Mark, for each pick, the boxes in which it lowers no row's cost. Returns the marks that all picks share."""
     shared = -1
     for p in range(count):
-        marks[p] = 0
-        if len(boxes):
-            total = simd.full(FAN, 0.0)
-            for f in range(boxes.shape[2]):
-                low, high = corners(boxes, parent, f)
-                center = np.float64(centers.values[picks[p], f])
-                gap = simd.maximum(simd.maximum(low - center, center - high), 0)
-                total = simd.fma(gap, gap, total)
-            marks[p] = simd.bits(simd.load(peaks, parent * FAN, FAN) <= total * (1 - 1e-12))
+        total = simd.full(FAN, 0.0)
+        for f in range(boxes.shape[2]):
+            low, high = corners(boxes, parent, f)
+            center = np.float64(centers.values[picks[p], f])
+            gap = simd.maximum(simd.maximum(low - center, center - high), 0)
+            total = simd.fma(gap, gap, total)
+        marks[p] = simd.bits(simd.load(peaks, parent * FAN, FAN) <= total * (1 - 1e-12))
         shared &= marks[p]
     return shared
 
 
-@helper
-def _cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+@kernel
+def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
     """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[part]``."""
     (tiles, boxes, nearest, everyone, lists), k = sweep, len(centers.values)
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
+    for p in range(k + STRIP):
+        for_tile[p] = p if p < k else 0
     for p in range(k):
         gains[part, p] = 0
-    idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
+    boxed, count, n_near, idle_nodes, idle_tiles = len(boxes.of_nodes) > 0, k, k, 0, 0
+    if boxed:
+        idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
     for node in range(part * FAN, min((part + 1) * FAN, (len(tiles) + FAN - 1) // FAN)):
         if idle_nodes >> node % FAN & 1:
             continue
-        n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
-        idle_tiles = _mark_unimproved(boxes.of_tiles, node, nearest.tile_peak, centers, for_node, n_near, tile_marks)
+        if boxed:
+            n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
+            idle_tiles = _mark_unimproved(
+                boxes.of_tiles, node, nearest.tile_peak, centers, for_node, n_near, tile_marks
+            )
         for t in range(node * FAN, min((node + 1) * FAN, len(tiles))):
             if idle_tiles >> t % FAN & 1:
                 continue
-            count, p = keep_unmarked(for_node, n_near, tile_marks, t % FAN, for_tile), 0
-            simd.store(for_tile, count, simd.full(STRIP, np.int32(0)))  # a cost may score a few picks past the last
+            if boxed:
+                count = keep_unmarked(for_node, n_near, tile_marks, t % FAN, for_tile)
+                simd.store(for_tile, count, simd.full(STRIP, np.int32(0)))  # a cost may score a few picks past the last
+            p = 0
             current = simd.load(nearest.costs, t * LANES, LANES)
             while p < count:
                 costs = cost(tiles, t, centers, for_tile, p)
@@ -85,9 +92,6 @@ def _cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Center
                 refresh_tile(nearest, t)
         if commit:
             refresh_node(nearest, node)
-
-
-cover_tiles = Kernel(_cover_tiles)
 
 
 class Greedy(NamedTuple):
@@ -108,7 +112,7 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
     """
     n_trials, gains, tiles = greedy.uniforms.shape[1], greedy.gains, sweep.tiles
     for step in range(len(greedy.uniforms)):
-        draw_by_cost(0, 0, sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
+        draw_rows(0, 0, sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
         greedy.chosen[step] = greedy.drawn[0]
         if greedy.drawn[0] < 0:
             return
@@ -119,7 +123,7 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
                 for f in range(tiles.shape[1]):
                     trial.values[p, f] = tiles[i // LANES, f, i % LANES]
             for section in range(len(gains)):
-                _cover_tiles(cost, section, 0, sweep, trial, commit == 1, gains)
+                cover_tiles(cost, section, 0, sweep, trial, commit == 1, gains)
             most = -1.0
             for p in range(0 if commit else n_trials):
                 total = 0.0

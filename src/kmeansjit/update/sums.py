@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import Array, Op, helper, kernel, simd, workers_for
+from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.subsets import copier, gathered
@@ -21,18 +21,25 @@ from kmeansjit.data.table import (
     load_chunk,
     prefetch_dense,
     prefetch_sparse,
-    row_chunk,
     row_width,
     scale_of,
-    store_chunk,
     weight_of,
 )
 
-TOTALS = 6
-COUNT, WEIGHT, SQUARES, GROSS_WEIGHT, GROSS_SQUARES, DEPARTURES = range(TOTALS)
+TOTALS = 8
+COUNT, WEIGHT, SQUARES, DEPARTURES, _, GROSS_WEIGHT, GROSS_SQUARES, _ = range(TOTALS)
+"""Two vectors of four: the second gains the magnitudes of what the first gains."""
+_WIDE = LANES // 4
+"""Float64 values in one register."""
 REPORTS = 5
 COST, MAGNITUDE, STALE = 2, 3, 4
 """Rows of a report, after ``COUNT`` and ``WEIGHT``."""
+LOST_DIGITS = 2.0**20
+"""If the sums behind an inertia are this much larger than it is, it must be summed row by row."""
+NOISE = 1e-28
+"""Scaled and sparse rows that are equal can differ from their mean by rounding: this share of its squared length."""
+_NO_DIRECTION = 1e-12
+"""Unit rows whose mean is shorter than this cancel out, but for rounding."""
 _WEAR = 2.0**16
 """How much larger than a sum the terms that passed through it may be before it is rebuilt."""
 _SPARSE_WEAR = 16
@@ -61,12 +68,22 @@ class Sums(NamedTuple):
 def add_dense(table: Dense, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
     """Add a row to a cluster's offsets, and return its squared distance from the anchor."""
     _, k, width = sums.offsets.shape
-    squares = simd.full(CHUNK, 0.0)
-    for f in range(0, table.d, CHUNK):
-        gap, at = row_chunk(table, i, f) - simd.load(sums.anchors, j * width + f, CHUNK), (part * k + j) * width + f
-        simd.store(sums.offsets, at, simd.fma(gap, weight, simd.load(sums.offsets, at, CHUNK)))
-        squares = simd.fma(gap, gap, squares)
-    return simd.sum_lanes(squares)
+    whole, at, scale, square = table.d // CHUNK * CHUNK, (part * k + j) * width, scale_of(table, i), 0.0
+    if whole:
+        squares = simd.full(CHUNK, 0.0)
+        for f in range(0, whole, CHUNK):
+            gap = simd.convert(simd.load(table.values, i * table.d + f, CHUNK), np.float64) * scale
+            gap = gap - simd.load(sums.anchors, j * width + f, CHUNK)
+            simd.store(sums.offsets, at + f, simd.fma(gap, weight, simd.load(sums.offsets, at + f, CHUNK)))
+            squares = simd.fma(gap, gap, squares)
+        square = simd.sum_lanes(squares)
+    rest = simd.full(_WIDE, 0.0)
+    for f in range(whole, table.d, _WIDE):
+        step = simd.convert(simd.load_first(table.values, i * table.d + f, table.d - f, _WIDE), np.float64) * scale
+        step = step - simd.load(sums.anchors, j * width + f, _WIDE)
+        simd.store(sums.offsets, at + f, simd.fma(step, weight, simd.load(sums.offsets, at + f, _WIDE)))
+        rest = simd.fma(step, step, rest)
+    return square + simd.sum_lanes(rest)
 
 
 @helper
@@ -105,17 +122,16 @@ def move_rows(
         for m in range(count):
             prefetch(table, mine[min(m + 1 + 256 // table.d, count - 1)])
             i = mine[m]
-            for leaving in range(2):
-                j, sign = (sums.counted[i], -1.0) if leaving else (labels[i], 1.0)
+            weight, j, sign = weight_of(table, i), labels[i], 1.0
+            while True:  # it joins one cluster, and leaves another
                 if low <= j < high:
-                    weight, totals = weight_of(table, i), sums.totals[part, j]
-                    square = weight * add(table, i, sign * weight, sums, part, j)
-                    totals[COUNT] += sign
-                    totals[WEIGHT] += sign * weight
-                    totals[SQUARES] += sign * square
-                    totals[GROSS_WEIGHT] += weight
-                    totals[GROSS_SQUARES] += square
-                    totals[DEPARTURES] += leaving
+                    square, at = weight * add(table, i, sign * weight, sums, part, j), (part * k + j) * TOTALS
+                    terms = simd.lanes_of(1.0, weight, square, min(sign, 0.0))
+                    simd.store(sums.totals, at, simd.fma(terms, sign, simd.load(sums.totals, at, 4)))
+                    simd.store(sums.totals, at + 4, terms + simd.load(sums.totals, at + 4, 4))
+                if sign < 0 or sums.counted[i] < 0:
+                    break
+                j, sign = sums.counted[i], -1.0
             if shares == 1:
                 sums.counted[i] = labels[i]
     changed[part, share] = n_changed
@@ -130,14 +146,6 @@ def _reset(sums: Sums, j: int) -> None:
             sums.totals[part, j, total] = 0
 
 
-@helper
-def _total(sums: Sums, j: int, total: int) -> float:
-    value = 0.0
-    for part in range(len(sums.totals)):
-        value += sums.totals[part, j, total]
-    return value
-
-
 @kernel
 def report_clusters(j: int, worker: int, sums: Sums, centers: Array, means: Array, report: Array) -> None:
     """Merge the parts into ``means`` (k, d) and ``report`` (REPORTS, k). An empty cluster's mean is its center.
@@ -146,30 +154,43 @@ def report_clusters(j: int, worker: int, sums: Sums, centers: Array, means: Arra
     cluster has lost digits to rows that left, or to a far anchor, and must be rebuilt.
     """
     (k, d), width = centers.shape, sums.offsets.shape[2]
-    count, weight, gross = _total(sums, j, COUNT), _total(sums, j, WEIGHT), _total(sums, j, GROSS_SQUARES)
-    inverse = 1 / weight
-    spread = miss = simd.full(CHUNK, 0.0)
-    for f in range(0, d, CHUNK):
-        offset = anchor = simd.full(CHUNK, 0.0)
+    totals, spread, miss = simd.full(TOTALS, 0.0), simd.full(_WIDE, 0.0), simd.full(_WIDE, 0.0)
+    for part in range(len(sums.totals)):
+        totals = totals + simd.load(sums.totals, (part * k + j) * TOTALS, TOTALS)
+    count, weight, squares = simd.lane_of(totals, COUNT), simd.lane_of(totals, WEIGHT), simd.lane_of(totals, SQUARES)
+    gross, inverse = simd.lane_of(totals, GROSS_SQUARES), 1 / weight
+    for f in range(0, d, _WIDE):
+        offset = anchor = simd.full(_WIDE, 0.0)
         for part in range(len(sums.totals)):
-            offset = offset + simd.load(sums.offsets, (part * k + j) * width + f, CHUNK)
+            offset = offset + simd.load(sums.offsets, (part * k + j) * width + f, _WIDE)
         if len(sums.anchors):
-            anchor = simd.load(sums.anchors, j * width + f, CHUNK)
-        center = load_chunk(centers, j * d + f, d - f)
+            anchor = simd.load(sums.anchors, j * width + f, _WIDE)
+        center = simd.load_first(centers, j * d + f, d - f, _WIDE)
         # One division of the whole sum rounds the mean of integers correctly.
-        mean = simd.where(offset == 0, anchor, simd.fma(anchor, weight, offset) / weight)
-        store_chunk(means, j * d + f, d - f, mean if count else center)
+        mean = simd.where(offset == 0, anchor, simd.fma(anchor, weight, offset) / weight) if count else center
+        simd.store_first(means, j * d + f, d - f, mean)
         gap = simd.fma(offset, inverse, anchor - center)
         spread, miss = simd.fma(offset * inverse, offset, spread), simd.fma(gap, gap, miss)
-    scatter = max(_total(sums, j, SQUARES) - simd.sum_lanes(spread), 0.0)
-    least = 0.0 if len(sums.anchors) else _SPARSE_WEAR * _total(sums, j, SQUARES)
-    worn = not (gross <= max(_WEAR * scatter, least) and _total(sums, j, GROSS_WEIGHT) <= _WEAR * weight)
+    scatter, least = max(squares - simd.sum_lanes(spread), 0.0), 0.0 if len(sums.anchors) else _SPARSE_WEAR * squares
+    worn = not (gross <= max(_WEAR * scatter, least) and simd.lane_of(totals, GROSS_WEIGHT) <= _WEAR * weight)
     report[COUNT, j], report[WEIGHT, j] = count, weight if count else 0.0
     report[COST, j], report[MAGNITUDE, j] = (scatter + weight * simd.sum_lanes(miss), gross) if count else (0.0, 0.0)
-    report[STALE, j] = count > 0 and worn and _total(sums, j, DEPARTURES) > 0
+    report[STALE, j] = count > 0 and worn and simd.lane_of(totals, DEPARTURES) > 0
     if count == 0:
         _reset(sums, j)
         sums.totals[0, j, DEPARTURES] = 1  # whatever rows come next, the anchor is none of them
+
+
+@kernel
+def normalize_means(j: int, worker: int, means: Array, centers: Array, radius: float, out: Array) -> None:
+    """Scale means to this length. Where rows cancel out, every direction costs the same, and the center stays."""
+    d, squares = means.shape[1], simd.full(CHUNK, 0.0)
+    for f in range(0, d, CHUNK):
+        squares = simd.fma(load_chunk(means, j * d + f, d - f), load_chunk(means, j * d + f, d - f), squares)
+    length = np.sqrt(simd.sum_lanes(squares)) / radius
+    for f in range(0, d, CHUNK):
+        mean, center = load_chunk(means, j * d + f, d - f), load_chunk(centers, j * d + f, d - f)
+        simd.store_first(out, j * d + f, d - f, center if length < _NO_DIRECTION else mean / length)
 
 
 @kernel

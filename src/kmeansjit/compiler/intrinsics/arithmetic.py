@@ -137,6 +137,19 @@ def full(lanes: Any, scalar: Any) -> Definition:
 
 
 @op
+def lanes_of(*scalars: Any) -> Definition:
+    """Scalars of one type, a lane for each."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        out = ir.VectorType(values[0].type, len(values))(None)
+        for lane, value in enumerate(values):
+            out = builder.insert_element(out, value, INT32(lane))
+        return out
+
+    return Vector(scalars[0], len(scalars)), emit
+
+
+@op
 def full_like(shape: Any, filling: Any) -> Definition:
     """A scalar, or one layer, throughout a vector of this shape."""
     return shape, lambda context, builder, _, value: stack(builder, layers_of(context, builder, filling, value, shape))

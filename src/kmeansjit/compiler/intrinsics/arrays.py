@@ -31,8 +31,15 @@ def check_range(builder: Any, start: Any, count: Any, size: Callable[[], Any]) -
     outside = builder.or_(
         builder.icmp_signed("<", start, start.type(0)), builder.icmp_signed(">", builder.add(start, count), size())
     )
-    with builder.if_then(builder.and_(outside, builder.icmp_signed(">", count, start.type(0))), likely=False):
-        cgutils.printf(builder, f"out of range in {builder.function.name}: %lld + %lld of %lld\n", start, count, size())
+    failed = builder.and_(outside, builder.icmp_signed(">", count, start.type(0)))
+    abort_if(builder, failed, f"out of range in {builder.function.name}: %lld + %lld of %lld\n", start, count, size())
+
+
+def abort_if(
+    builder: Any, condition: Any, message: str = "kmeansjit ran out of scratch memory\n", *values: Any
+) -> None:
+    with builder.if_then(condition, likely=False):
+        cgutils.printf(builder, message, *values)
         for name, args in ("fflush", [cgutils.voidptr_t(None)]), ("abort", []):
             kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)

@@ -85,6 +85,34 @@ def launcher(body: Op, ops: Sequence[Op]) -> Op:
     return Op(define, None)
 
 
+def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...]) -> Op:
+    """An op that returns the address of ``link(item, arguments)``, for ``call_linked``."""
+
+    def emit(context: Any, builder: Any) -> Any:
+        link = ir.Function(builder.module, _TASK, "link")
+        link.linkage = "internal"
+        inner, packed = ir.IRBuilder(link.append_basic_block()), context.get_value_type(types.Tuple(args))
+        values = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(link.args[1], packed.as_pointer())), len(args))
+        emit_body = body.define(*kinds)[1]
+        emit_body(context, inner, *[context.get_dummy_value()] * len(ops), link.args[0], *values)
+        inner.ret_void()
+        return builder.ptrtoint(link, _WORD)
+
+    kinds = *(one._numba_type_ for one in ops), types.intp, *args
+    return Op(lambda: (types.intp, emit), None)
+
+
+@op
+def call_linked(address: Any, item: Any, *args: Any) -> Definition:
+    """Run the function at an address from ``linked``. The arguments must have the types that it was linked for."""
+
+    def emit(context: Any, builder: Any, function: Any, number: Any, *values: Any) -> None:
+        place = cgutils.alloca_once_value(builder, context.make_tuple(builder, types.Tuple(args), values))
+        builder.call(builder.inttoptr(function, _TASK.as_pointer()), [number, builder.ptrtoint(place, _WORD)])
+
+    return types.none, emit
+
+
 @op
 def call_row_function(
     address: Any, x: Any, x_at: Any, stride: Any, c: Any, c_at: Any, d: Any, params: Any

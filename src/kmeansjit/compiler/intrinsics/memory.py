@@ -10,6 +10,7 @@ from numba.core import cgutils
 from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, size_of
 from kmeansjit.compiler.intrinsics.op import Definition, op
 from kmeansjit.compiler.intrinsics.vector import INT32, Vector, call, cast, lane_type, layers_of, mangled, splat, stack
+from kmeansjit.compiler.target import REGISTER_BYTES
 
 HALF = np.dtype([("half", np.uint16)])
 """Numba has no float16 on the CPU, so such arrays are viewed as this. Loads widen it to float32."""
@@ -144,7 +145,7 @@ def store(array: Any, at: Any, vector: Any) -> Definition:
 
 @op
 def store_first(array: Any, at: Any, count: Any, vector: Any) -> Definition:
-    """Store up to ``count`` lanes."""
+    """Store up to ``count`` lanes. Before AVX-512, a masked store takes tens of cycles on AMD's CPUs."""
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, wanted: Any, layer: Any) -> None:
         layer = cast(builder, layer, vector.dtype, array.dtype)
@@ -152,8 +153,16 @@ def store_first(array: Any, at: Any, count: Any, vector: Any) -> Definition:
         pointer = builder.bitcast(
             _pointers(context, builder, array, value, at, offset, wanted)[0], layer.type.as_pointer()
         )
-        mask = _first_lanes(builder, wanted, vector.lanes)
-        call(builder, f"llvm.masked.store.{mangled(layer.type)}.p0", ir.VoidType(), layer, pointer, INT32(1), mask)
+        if REGISTER_BYTES == 64:
+            mask = _first_lanes(builder, wanted, vector.lanes)
+            call(builder, f"llvm.masked.store.{mangled(layer.type)}.p0", ir.VoidType(), layer, pointer, INT32(1), mask)
+            return
+        with builder.if_else(builder.icmp_signed("==", wanted, wanted.type(vector.lanes))) as (whole, partial):
+            with whole:
+                builder.store(layer, pointer, align=1)
+            with partial, cgutils.for_range(builder, wanted) as loop:
+                place = builder.gep(builder.bitcast(pointer, layer.type.element.as_pointer()), [loop.index])
+                builder.store(builder.extract_element(layer, loop.index), place)
 
     return types.none, emit
 

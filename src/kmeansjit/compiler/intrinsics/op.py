@@ -1,5 +1,6 @@
 """Operations that exist only inside compiled code, and that compiled code can take as arguments."""
 
+import hashlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,10 @@ class Op:
         members = {"key": self, "generic": generic, "prefer_literal": literals}
         self._numba_type_ = types.Function(type(self.__name__, (AbstractTemplate,), members))
 
+    def __repr__(self) -> str:
+        """It ends up in symbols, and those from different processes meet in one JIT."""
+        return self.__name__ if self.key is None else hashlib.sha256(self.key.encode()).hexdigest()[:16]
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Numba's cache pickles a closure to tell it from others."""
         return str, (self.key,)
@@ -53,7 +58,7 @@ def op(define: Callable[..., Definition]) -> Op:
     return Op(define, define.__qualname__, literals=True)
 
 
-def inlined(function: Callable[..., Any], key: str | None) -> Op:
+def inlined(function: Callable[..., Any], key: str | None, always: bool = True) -> Op:
     """An op that stands for a Python function, compiled once for each list of argument types.
 
     It must be ``plain``, as ``compile_for_inlining`` defines that.
@@ -63,7 +68,7 @@ def inlined(function: Callable[..., Any], key: str | None) -> Op:
     def define(*args: types.Type) -> Definition:
         if args not in compiled:
             inspect.signature(function).bind(*args)
-            compiled[args] = compile_for_inlining(function, args, plain=True)
+            compiled[args] = compile_for_inlining(function, args, plain=True, always=always)
         result = compiled[args]
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:

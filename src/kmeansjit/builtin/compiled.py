@@ -1,0 +1,99 @@
+"""The compiled forms of the built-in plugins, from which a plan becomes a recipe for the compiled loop."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.builtin import centers, minimizers, seeders, stopping
+from kmeansjit.builtin.line import line_optimum
+from kmeansjit.builtin.swaps import SwapSearch
+from kmeansjit.compiler.authored import center_function
+from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.contracts.metric import arity
+from kmeansjit.costs import CompiledMetric
+from kmeansjit.data.table import Table
+from kmeansjit.driver import Plan, Schedule
+from kmeansjit.small import pieces
+from kmeansjit.small.line import solve_line
+from kmeansjit.small.recipe import CenterForm, Recipe, method_of
+from kmeansjit.small.search import Settings, fit_problems
+from kmeansjit.update import loop
+
+_ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10)
+"""For the runs within refinement."""
+_MOST_DEPTH, _DEPTH_SHARE = 16, 4
+"""Refinement begins by adding one center for so many, up to the most."""
+
+
+def _center_form(metric: Metric) -> CenterForm | None:
+    rule = metric.center
+    if type(rule) in {centers.Mean, centers.NormalizedMean}:
+        return CenterForm(float(getattr(rule, "radius", 0)))
+    if type(rule) is centers.Median:
+        return CenterForm(piece=pieces.find_medians)
+    if type(rule) is not centers.Compiled or (n_args := arity(rule.function)) > 3 + (metric.params is not None):
+        return None
+    params = np.array(0 if metric.params is None else metric.params, float, order="C", ndmin=1)
+    function = center_function(
+        rule.function, n_args, params, getattr(rule.function, "__module__", "") != minimizers.__name__
+    )
+    return CenterForm(0.0, pieces.call_center_function, function, params) if function[0] else None
+
+
+def _n_trials(seeder: Seeder, k: int) -> int | None:
+    function = seeder.function
+    if function is seeders.plusplus:
+        return seeders.usual_trials(k)
+    if isinstance(function, partial) and function.func is seeders.plusplus:
+        return function.keywords.get("n_trials")
+    return 0 if function is seeders.random_rows else None
+
+
+def _rules(schedule: Schedule) -> dict[str, int]:
+    """Each name has the bit of its rule, or 0 if that has no compiled form."""
+    known = stopping.COMPILED_RULES.items()
+    return {name: next((bit for one, bit in known if one is rule), 0) for name, rule in schedule.rules.items()}
+
+
+def _compiled(schedule: Schedule) -> loop.Schedule:
+    return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), min(schedule.max_iter, 2**62))
+
+
+def float_dtype(table: Table) -> Any:
+    """The dtype in which the compiled loop reads these rows."""
+    return np.float32 if table.values.dtype == np.float32 else np.float64
+
+
+def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: bool = False) -> Recipe | None:
+    """For rows like those of ``table``. It is None if any part of the plan is plain Python."""
+    k, schedule, refiner, rules = int(plan.n_clusters), plan.schedule, plan.refiner, _rules(plan.schedule)
+    n_trials, swaps = -1 if given_start else _n_trials(plan.seeder, k), refiner if type(refiner) is SwapSearch else None
+    if (
+        n_trials is None
+        or not all(rules.values())
+        or schedule.deadline < math.inf
+        or (refiner not in (None, swaps, line_optimum))
+    ):
+        return None
+    if (center := _center_form(compiled.metric)) is None:
+        return None
+    seeding = pieces.add_centers if n_trials >= 0 or swaps else None
+    if refiner is line_optimum:
+        seeding, n_trials = solve_line, 0
+    depth, patience = (min(max(k // _DEPTH_SHARE, 1), _MOST_DEPTH), 1 + swaps.patience) if swaps and k > 1 else (0, 0)
+    settings = Settings(
+        k,
+        1 if refiner is line_optimum else plan.n_init,
+        n_trials,
+        _compiled(schedule),
+        _compiled(_ROUGH._replace(max_iter=min(_ROUGH.max_iter, schedule.max_iter))),
+        depth,
+        patience,
+        swaps.worthwhile / 100 if swaps else 0.0,
+        plan.keep_order,
+        1 + k * table.d * schedule.keep_centers,
+        method_of(compiled, center, dtype := float_dtype(table), seeding),
+    )
+    return Recipe(fit_problems.using(stopping.fired), settings, rules, compiled, center, dtype, table.d)

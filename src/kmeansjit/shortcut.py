@@ -1,0 +1,143 @@
+"""Ordinary k-means. A small fit goes to the compiled loop, and the next one like it skips all planning."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit import driver, options
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.compiler.buffers import frozen
+from kmeansjit.contracts import Floats, Step
+from kmeansjit.data.dataset import with_unit_rows
+from kmeansjit.data.frames import feature_names
+from kmeansjit.data.table import NOTHING, Dense, as_floats
+from kmeansjit.fitting import Fit, fitting, warn_if_empty
+from kmeansjit.options import Options
+from kmeansjit.planning import MEDIUM_CYCLES, SMALL_CYCLES, recipe_for
+from kmeansjit.registry import DEPENDENT_CACHES
+from kmeansjit.result import Result, small_result
+from kmeansjit.small.recipe import Recipe
+from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
+
+_INIT, _SEED = Options._fields.index("init"), -1
+_MOST_SHARING = 8
+"""Restarts count as at most so many threads' work, so that a CPU with few cores does not lose by them."""
+
+
+class _Known(NamedTuple):
+    """How the last fit with some options, dtype and width went, and the fields that its result had besides."""
+
+    recipe: Recipe
+    most_rows: float
+    fields: dict[str, Any]
+
+
+@lru_cache(256, typed=True)
+def _remembered(*key: Any) -> list[_Known]:
+    return []
+
+
+DEPENDENT_CACHES.append(_remembered)
+
+
+def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | None:
+    """Anything unusual, bad input included, gives None, and so takes the long way."""
+    (recipe, most_rows, fields), n, init = known, len(X), given[_INIT]
+    if not recipe.k <= n <= most_rows:
+        return None
+    if type(init) is not np.ndarray:
+        start = NOTHING
+    elif (
+        init.shape == (recipe.k, recipe.d)
+        and init.dtype.kind in "iuf"
+        and np.abs(start := init.astype(float).reshape(-1)).max() < 1e100
+    ):
+        start = frozen(start)
+    else:
+        return None
+    table = Dense(
+        frozen(np.require(X, recipe.dtype, "CA") if X.dtype != recipe.dtype or not X.flags.carray else X),
+        NOTHING,
+        NOTHING,
+        n,
+        recipe.d,
+    )
+    if recipe.compiled.metric.unit_rows:
+        table = with_unit_rows(table)
+        if start is not NOTHING or not 1e-100 < table.scales.min() <= table.scales.max() < np.inf:
+            return None
+    fitted = recipe.fit_one(table, start, options.kernel_seed(given[_SEED]))
+    return fitted and (small_result(recipe, fitted, fields), fitted)
+
+
+def _best_restart(recipe: Recipe, table: Dense, start: Floats, seed: int, n_init: int) -> Fitted | None:
+    """Threads take whole restarts. The best has no labels."""
+    spans, k = np.tile([0, 0, 0, table.d, table.n], (n_init, 1)), recipe.k
+    spans[:, 0] = np.arange(n_init)
+    out = Fitted(
+        np.empty((n_init * k, table.d), recipe.dtype), np.empty(0, np.int32), np.empty((n_init, recipe.width)), NOTHING
+    )
+    histories = recipe.fit_many(table, spans, start, seed, out)
+    if np.isnan(out.summaries[best := int(out.summaries[:, INERTIA].argmin()), INERTIA]):
+        return None
+    return Fitted(out.centers[best * k : (best + 1) * k], out.labels, out.summaries[best], histories[best])
+
+
+def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
+    X, given, rows = fit[:3]
+    sharing = min(given.n_init, _MOST_SHARING) if type(given.n_init) is int else 1
+    if (found := recipe_for(given, fit.schedule, rows, X, min(SMALL_CYCLES * sharing**2, MEDIUM_CYCLES))) is None:
+        return None
+    assert isinstance(rows, MemoryRows)
+    (recipe, plan), table, metric, seed = found, as_floats(rows.table), rows.metric, options.kernel_seed(fit.seed)
+    start = frozen(np.array(plan.seeder(rows, recipe.k, None), float).reshape(-1)) if plan.keep_order else NOTHING  # type: ignore[arg-type]
+    most_rows = SMALL_CYCLES / recipe.cycles / recipe.settings.n_init
+    if spread := table.n > most_rows and recipe.settings.n_init > 1:
+        n_init, recipe.settings = recipe.settings.n_init, recipe.settings._replace(n_init=1)
+    if (
+        fitted := _best_restart(recipe, table, start, seed, n_init) if spread else recipe.fit_one(table, start, seed)
+    ) is None:
+        return None
+    fields = {"metric": metric, "nan_policy": given.nan_policy, "n_threads": given.n_threads}
+    result = small_result(recipe, fitted, fields | {"feature_names": feature_names(X)})
+    if fit.bar.advance:
+        fit.bar.advance(result.n_iter)
+    if spread or rows.input_rows is not None or metric.decode or recipe.dtype != rows.dtype:
+        step = Step(result.inertia, False, result.weights, result.inertias)
+        run = driver.Run(result.centers.astype(float), step, result.stopped_by, result.converged, result.history)
+        return fit.result(run, driver.settle(rows, run.centers, plan.keep_order))
+    if given.keep_costs:
+        costs = rows.compiled.costs(table, rows.compiled.centers(result.centers), result.labels)
+        vars(result)["costs"] = costs * rows.compiled.cost_scale
+    elif known is not None and not (metric.encode or metric.fit or given.verbose or given.memory_limit):
+        # An author's function may read a global that changes, so it is compiled, or found unchanged, in every fit.
+        known[:] = [_Known(recipe, most_rows, fields)] * (type(given.metric) is str and given.metric in METRICS)
+    return result
+
+
+def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type[Warning] | None) -> Result:
+    """``given`` has the fields of ``Options``. Empty clusters get the ``warning``."""
+    known, result = None, None
+    if type(X) is np.ndarray and sample_weight is None:
+        given = (*given[:_SEED], options.seed_of(given[_SEED]))
+        key = (
+            given[:_SEED]
+            if type(given[_INIT]) is not np.ndarray
+            else (*given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
+        )
+        try:
+            known = _remembered(X.dtype, X.shape[1:], *key)
+        except TypeError:  # such as a list of stopping rules
+            known = None
+        if known and (found := _known_fit(known[0], X, given)):
+            if found[1].summaries.item(N_FILLED) == len(found[0].centers):
+                return found[0]
+            result = found[0]
+    if result is None:
+        with fitting(X, sample_weight, Options._make(given)) as fit:
+            result = _small_fit(fit, known) or fit.result(*fit.search())
+    if warning is not None:
+        warn_if_empty(result, warning, stacklevel=4)
+    return result

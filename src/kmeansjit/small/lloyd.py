@@ -1,0 +1,210 @@
+"""The steps of the compiled loop: assign, update, refill.
+
+A case that needs the driver's care, such as a cost that is not finite or sums that have lost their digits, makes the
+inertia NaN. The fit is then left to the driver.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.compiler import Array, Op, call_linked, helper, simd, subroutine
+from kmeansjit.costs import SQUARED, Centers
+from kmeansjit.data.subsets import copy_dense
+from kmeansjit.data.table import CHUNK, Dense
+from kmeansjit.small.problem import LARGEST_SQUARES, Problem
+from kmeansjit.update.loop import Ending, Schedule, Step, iterate
+from kmeansjit.update.sums import (
+    COST,
+    COUNT,
+    DEPARTURES,
+    LOST_DIGITS,
+    MAGNITUDE,
+    NOISE,
+    REPORTS,
+    STALE,
+    TOTALS,
+    Sums,
+    add_dense,
+    move_rows,
+    normalize_means,
+    report_clusters,
+    restart_clusters,
+)  # fmt: skip
+
+LISTED_MOVES = 256
+_MOST_REFILLS = 8
+"""More in one run suggest that rounding keeps a center off its equal rows."""
+_squared_row = SQUARED.of_row
+
+
+class Clusters(NamedTuple):
+    """``means`` and ``report`` are those of the last assignment. ``cancelled[0]``, if there is one, ends the fit."""
+
+    problem: Problem
+    sums: Sums
+    means: Array
+    report: Array
+    total_weight: float
+    cancelled: Array
+
+
+class _Run(NamedTuple):
+    """Each row of ``history`` takes an inertia, and then the centers if there is room."""
+
+    clusters: Clusters
+    k: int
+    history: Array
+    n_refills: Array
+
+
+@helper
+def clusters_of(problem: Problem, cancelled: Array) -> Clusters:
+    (k, d), arena, table = problem.centers.shape, problem.arena, problem.table
+    width, total_weight = (d + CHUNK - 1) // CHUNK * CHUNK, 0.0 if len(table.weights) else float(table.n)
+    for i in range(len(table.weights)):
+        total_weight += table.weights[i]
+    offsets, totals = simd.allocate(arena, np.float64, 1, k, width), simd.allocate(arena, np.float64, 1, k, TOTALS)
+    sums = Sums(
+        offsets, totals, simd.allocate(arena, np.float64, k, width), simd.allocate(arena, np.int32, table.n), table.n
+    )
+    means, report = simd.allocate(arena, np.float64, k, d), simd.allocate(arena, np.float64, REPORTS, k)
+    return Clusters(problem, sums, means, report, total_weight, cancelled)
+
+
+@helper
+def empty_sums(clusters: Clusters, k: int) -> None:
+    """Anchor them at the first k centers."""
+    (offsets, totals, anchors, counted, _), centers = clusters.sums, clusters.problem.centers
+    simd.fill(offsets, 0.0)
+    simd.fill(totals, 0.0)
+    simd.fill(anchors, 0.0)
+    simd.fill(counted, -1)
+    for j in range(len(anchors)):
+        totals[0, j, DEPARTURES] = 1
+        for f in range(centers.shape[1]):
+            anchors[j, f] = centers[min(j, k - 1), f]
+
+
+@helper
+def _no_prefetch(table: Dense, i: int) -> None:
+    return
+
+
+@subroutine
+def assign(clusters: Clusters, k: int) -> Step:
+    (problem, sums, means, report, _, _), any_changed = clusters, False
+    table, arena, mark = problem.table, problem.arena, problem.arena[0]
+    call_linked(problem.method.label, k, problem)
+    arena[0] = mark
+    moves, changed = simd.allocate(arena, np.intp, 1, LISTED_MOVES), simd.allocate(arena, np.intp, 1, 1)
+    inertia = magnitude = count = 0.0
+    for again in range(2):
+        move_rows(add_dense, _no_prefetch, 0, 0, table, problem.labels, sums, moves, changed)
+        any_changed |= not again and changed[0, 0] > 0
+        inertia = magnitude = count = n_stale = 0.0
+        for j in range(k):
+            report_clusters(j, 0, sums, problem.centers, means, report)
+            inertia, magnitude = inertia + report[COST, j], magnitude + report[MAGNITUDE, j]
+            count, n_stale = count + report[COUNT, j], n_stale + report[STALE, j]
+        if again or not n_stale:
+            break
+        heaviest = simd.allocate(arena, np.intp, k)
+        simd.fill(heaviest, -1)
+        restart_clusters(copy_dense, 0, 0, table, sums, simd.view(report, STALE * report.shape[1], k), heaviest)
+    arena[0] = mark
+    if not (count == table.n and magnitude < LARGEST_SQUARES):
+        return Step(np.nan, any_changed)
+    if not problem.method.cost:
+        return Step(inertia if magnitude <= LOST_DIGITS * inertia else np.nan, any_changed)
+    costs = simd.view(report, COST * report.shape[1], k)
+    simd.fill(costs, 0.0)
+    for i in range(table.n):
+        if not problem.costs[i] >= 0:
+            return Step(np.nan, any_changed)
+        costs[problem.labels[i]] += problem.costs[i] * (table.weights[i] if len(table.weights) else 1.0)
+    inertia = 0.0
+    for j in range(k):
+        inertia += costs[j]
+    return Step(inertia, any_changed)
+
+
+@helper
+def cost_between(problem: Problem, points: Array, i: int, j: int) -> float:
+    """From a row of float64 ``points`` to center ``j``."""
+    d, none, mark = problem.table.d, simd.view(problem.costs, 0, 0), problem.arena[0]
+    if not problem.method.cost:
+        return _squared_row(Dense(points, none, none, 1, d), i, Centers(problem.centers, none, none), j)
+    out = simd.allocate(problem.arena, np.float64, 1)
+    call_linked(problem.method.cost, 0, problem, simd.view(points, i * d, d), simd.view(problem.centers, j * d, d), out)
+    problem.arena[0] = mark
+    return out[0]
+
+
+@subroutine
+def refill(problem: Problem, report: Array, k: int) -> bool:
+    """Move centers without rows onto the costliest distinct rows, and say whether any moved."""
+    table, arena, mark, refilled = problem.table, problem.arena, problem.arena[0], False
+    costs, row = simd.allocate(arena, np.float64, table.n), simd.allocate(arena, np.float64, 1, table.d)
+    measured, last = False, -1
+    for j in range(k):
+        if report[COUNT, j]:
+            continue
+        worst = 0
+        for i in range(table.n):
+            copy_dense(table, i, row, 0)
+            same = last >= 0
+            for f in range(table.d if same else 0):
+                same &= row[0, f] == problem.centers[last, f]
+            if not measured:
+                costs[i] = cost_between(problem, row, 0, problem.labels[i])
+            costs[i] = 0 if same or (len(table.scales) and costs[i] <= NOISE) else costs[i]
+            worst = i if costs[i] > costs[worst] else worst
+        if not costs[worst] > 0:
+            break
+        copy_dense(table, worst, problem.centers, j * table.d)
+        measured, refilled, last = True, True, j
+    arena[0] = mark
+    return refilled
+
+
+@helper
+def _assign_and_record(run: _Run, iteration: int) -> Step:
+    (clusters, k, history, n_refills), problem = run, run.clusters.problem
+    step = assign(clusters, k)
+    if iteration <= len(history):
+        history[iteration - 1, 0] = step.inertia * problem.method.cost_scale
+        simd.copy_into(
+            simd.view(history, (iteration - 1) * history.shape[1] + 1, history.shape[1] - 1), problem.centers
+        )
+    failed = n_refills[0] > _MOST_REFILLS or (len(clusters.cancelled) > 0 and clusters.cancelled[0] != 0)
+    return Step(np.nan if failed else step.inertia, step.any_changed)
+
+
+@helper
+def _update(run: _Run) -> tuple[float, bool]:
+    (problem, _, means, report, _, _), k, shift = run.clusters, run.k, 0.0
+    method, mark = problem.method, problem.arena[0]
+    if method.center:
+        call_linked(method.center, k, problem, means)
+        problem.arena[0] = mark
+    for j in range(k):
+        if method.radius:
+            normalize_means(j, 0, means, problem.centers, method.radius, means)
+        shift += cost_between(problem, means, j, j)
+    simd.copy_into(simd.view(problem.centers, 0, k, problem.table.d), means)
+    refilled = refill(problem, report, k)
+    run.n_refills[0] += refilled
+    return shift, refilled
+
+
+@subroutine
+def lloyd(stop: Op, clusters: Clusters, k: int, schedule: Schedule, history: Array) -> Ending:
+    """From the first k centers. The inertia is before ``cost_scale``."""
+    arena, mark = clusters.problem.arena, clusters.problem.arena[0]
+    n_refills = simd.allocate(arena, np.intp, 1)
+    simd.fill(n_refills, 0)
+    run = _Run(clusters, k, history, n_refills)
+    ending = iterate(_assign_and_record, _update, stop, run, schedule, clusters.total_weight)
+    arena[0] = mark
+    return ending

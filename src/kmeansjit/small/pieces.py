@@ -1,0 +1,192 @@
+"""The parts of the compiled loop that depend on the metric. Each is compiled on its own, so that metrics share the rest.
+
+They wrap the kernels that the driver uses. ``form(problem)`` gives a kind of metric's tiles and ``params``.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kmeansjit.assign.boxes import FAN, Boxes
+from kmeansjit.assign.dense import GRID, Ambiguous, quantize_grid, screen_tiles
+from kmeansjit.assign.direct import label_tiles
+from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
+from kmeansjit.assign.tiles import Tiling, pack_tile
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, simd
+from kmeansjit.compiler.intrinsics.launch import call_row_function
+from kmeansjit.costs import Centers, nearest_in_tile
+from kmeansjit.costs.terms import RowFunction
+from kmeansjit.data.ordering import sort_by_key
+from kmeansjit.data.subsets import copy_dense
+from kmeansjit.data.table import Dense, weight_of
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
+from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows
+from kmeansjit.small.problem import Problem, uniform
+from kmeansjit.update.medians import cluster_medians
+
+_LARGEST_COST, _LEAST_COST = 1e150, 1e-30
+"""Seeding caps costs at the first. Capped at the second, all rows that are not yet chosen are equally likely."""
+
+
+@helper
+def _form(problem: Problem, like: Any, params: Any) -> tuple[Array, Any]:
+    return simd.array_at(problem.tiles, like, (problem.table.n + LANES - 1) // LANES, problem.table.d, LANES), params
+
+
+@helper
+def euclidean_form(problem: Problem) -> tuple[Array, Array]:
+    return _form(problem, np.float32, simd.view(problem.costs, 0, 0))
+
+
+@helper
+def term_form(problem: Problem) -> tuple[Array, Array]:
+    like = problem.table.values
+    return _form(problem, like, simd.array_at(problem.method.params, like, problem.method.n_params))
+
+
+@helper
+def whole_row_form(problem: Problem) -> tuple[Array, RowFunction]:
+    tiles, params = term_form(problem)
+    return tiles, RowFunction(params, problem.method.distance)
+
+
+@helper
+def _centers_like(tiles: Array, params: Any, k: int, problem: Problem) -> Centers:
+    """The first k centers, in the scaling and the dtype of the tiles."""
+    values, scaling = simd.allocate(problem.arena, tiles, k, problem.table.d), problem.scaling
+    for j in range(k):
+        for f in range(problem.table.d):
+            values[j, f] = (problem.centers[j, f] - scaling.shift[f]) * scaling.scale
+    return Centers(values, simd.view(problem.costs, 0, 0), params)
+
+
+@helper
+def label_by_screen(k: int, problem: Problem) -> None:
+    """As the ``dense`` engine does. With k = 0, it packs the tiles."""
+    (tiles, none), table, arena, d = euclidean_form(problem), problem.table, problem.arena, problem.table.d
+    for t in range(0 if k else len(tiles)):
+        pack_tile(table, t * LANES, problem.scaling, tiles, t)
+    if not k:
+        return
+    words = simd.allocate(arena, np.float32, (k + GRID - 1) // GRID * GRID, d + 1)
+    for at in range(k * (d + 1), words.size):
+        simd.write(words, at, np.inf if at % (d + 1) == d else 0.0)
+    values, rows = simd.view(problem.centers, 0, k, d), simd.allocate(arena, np.intp, 1, LANES + 1)
+    codes = Codes(words, words, simd.allocate(arena, np.float32, k, STATS), 0, 0, 0, FAR_CENTER)
+    quantize_grid(0, 0, Dense(values, none, none, k, d), problem.scaling, codes)
+    exact, marks = simd.allocate(arena, np.float64, 1, d, LANES), simd.view(problem.labels, 0, 0)
+    tiling, ambiguous = (
+        Tiling(tiles, problem.scaling, False, True),
+        Ambiguous(rows, exact, problem.picks, marks, len(tiles)),
+    )
+    screen_tiles(
+        0,
+        0,
+        table,
+        tiling,
+        Centers(values, none, none),
+        codes,
+        ambiguous,
+        False,
+        problem.labels,
+        simd.view(rows, LANES, 1),
+    )
+
+
+@helper
+def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
+    """As the ``direct`` engine does. With k = 0, it packs the tiles."""
+    tiles, params = form(problem)
+    tiling, centers = Tiling(tiles, problem.scaling, k == 0, True), _centers_like(tiles, params, k, problem)
+    for t in range(len(tiles)):
+        label_tiles(cost, t, 0, problem.table, tiling, centers, problem.picks, problem.labels, problem.costs)
+
+
+@helper
+def cost_of_pair(form: Op, cost: Op, _: int, problem: Problem, row: Array, center: Array, out: Array) -> None:
+    (tiles, params), none = form(problem), simd.view(problem.costs, 0, 0)
+    pair = simd.allocate(problem.arena, tiles, 2, len(row))
+    for f in range(len(row)):
+        pair[0, f], pair[1, f] = row[f], center[f]
+    out[0] = cost(Dense(pair, none, none, 1, len(row)), 0, Centers(pair, none, params), 1)
+
+
+@helper
+def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_trials: int) -> None:
+    """Greedy k-means++, from ``count`` centers to k. With no trials, rows are drawn by weight alone."""
+    (tiles, params), table, arena, d = form(problem), problem.table, problem.arena, problem.table.d
+    n_nodes, cap = (table.n + NODE_ROWS - 1) // NODE_ROWS, _LARGEST_COST if n_trials else _LEAST_COST
+    n_parts, n_trials, total = (n_nodes + FAN - 1) // FAN, max(n_trials, 1), 0.0
+    zeros = simd.allocate(arena, np.float64, 2 * (n_nodes * (NODE_ROWS + FAN) + n_parts * FAN))
+    simd.fill(zeros, 0.0)
+    rows, nodes = n_nodes * NODE_ROWS, len(zeros) - 2 * n_parts * FAN
+    nearest = NearestCosts(
+        simd.view(zeros, 0, rows), simd.view(zeros, rows, rows),
+        simd.view(zeros, 2 * rows, n_nodes * FAN), simd.view(zeros, nodes - n_nodes * FAN, n_nodes * FAN),
+        simd.view(zeros, nodes, n_parts * FAN), simd.view(zeros, nodes + n_parts * FAN, n_parts * FAN),
+    )  # fmt: skip
+    for i in range(table.n):
+        nearest.weights[i] = weight_of(table, i)
+    if not count:
+        i, count = int(uniform(problem.random) * table.n), 1
+        for at in range(len(table.weights)):  # each row replaces the last with its share of the weight so far
+            total += table.weights[at]
+            i = at if uniform(problem.random) * total < table.weights[at] else i
+        copy_dense(table, i, problem.centers, 0)
+    centers = _centers_like(tiles, params, count, problem)
+    for t in range(len(tiles)):
+        least = nearest_in_tile(cost, tiles, t, centers, problem.picks, count)[1]
+        simd.store(nearest.costs, t * LANES, simd.minimum(simd.convert(least, np.float64), cap))
+        refresh_tile(nearest, t)
+    for node in range(n_nodes):
+        refresh_node(nearest, node)
+    everyone, uniforms = (
+        simd.allocate(arena, np.int32, n_trials + STRIP),
+        simd.allocate(arena, np.float64, k - count, n_trials),
+    )
+    for p in range(len(everyone)):
+        everyone[p] = p if p < n_trials else 0
+    for at in range(uniforms.size):
+        simd.write(uniforms, at, uniform(problem.random))
+    chosen, drawn = simd.allocate(arena, np.intp, k - count), simd.allocate(arena, np.intp, n_trials)
+    simd.fill(chosen, -1)
+    running, gains = simd.allocate(arena, np.float64, n_nodes), simd.allocate(arena, np.float64, n_parts, n_trials)
+    no_boxes, lists = simd.view(zeros, 0, 0, 0, 0, 0), simd.allocate(arena, np.int32, 1, 4, n_trials + STRIP)
+    trial = Centers(simd.allocate(arena, tiles, n_trials, d), centers.norms, params)
+    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists)
+    add_best_rows(cost, 0, 0, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains))
+    for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
+        copy_dense(table, max(chosen[j - count], 0), problem.centers, j * d)
+
+
+@helper
+def _by_cluster(k: int, problem: Problem) -> tuple[Array, Array]:
+    order, starts = (
+        simd.allocate(problem.arena, np.int32, problem.table.n),
+        simd.allocate(problem.arena, np.intp, k + 2),
+    )
+    simd.fill(starts, 0)
+    sort_by_key(0, 0, problem.labels, starts, order)
+    return order, starts
+
+
+@helper
+def find_medians(k: int, problem: Problem, out: Array) -> None:
+    (order, starts), scratch = _by_cluster(k, problem), simd.allocate(problem.arena, np.float64, 1, 2, problem.table.n)
+    for task in range(k * problem.table.d):
+        cluster_medians(task, 0, problem.table, order, starts, scratch, out)
+
+
+@helper
+def call_center_function(k: int, problem: Problem, out: Array) -> None:
+    (order, starts), table, method, d = _by_cluster(k, problem), problem.table, problem.method, problem.table.d
+    rows = simd.allocate(problem.arena, np.float64, table.n * (d + 1))
+    params = simd.array_at(method.rule_params, np.float64, method.n_rule_params)
+    simd.copy_into(simd.view(out, 0, k, d), problem.centers)
+    for j in range(k):
+        size = starts[j + 1] - starts[j]
+        for s in range(size):
+            rows[s] = weight_of(table, order[starts[j] + s])
+            copy_dense(table, order[starts[j] + s], rows, size + s * d)
+        if size:
+            call_row_function(method.rule, rows, 0, size, out, j * d, d, params)

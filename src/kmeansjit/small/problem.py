@@ -1,0 +1,135 @@
+"""One small problem, as the compiled loop holds it in a thread's scratch memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.scaling import Scaling
+from kmeansjit.compiler import LANES, STRIP, Array, call_linked, helper, simd
+from kmeansjit.data.table import CHUNK, Dense, row_chunk
+
+LARGEST_SQUARES = 1e200
+"""A larger sum of squares may hide a value that is refused, or overflow beside a weight. The driver looks closer."""
+_SAMPLED_ROWS = 256
+
+
+class Method(NamedTuple):
+    """What the metric brings to the loop. The first four are the addresses of functions in ``pieces``, or 0.
+
+    ``params`` and ``rule_params`` are those of ``n_params`` and ``n_rule_params`` numbers, and ``distance`` and ``rule``
+    those of an author's compiled functions. With a ``radius``, means are scaled to that length.
+    """
+
+    label: int
+    add_centers: int
+    cost: int
+    center: int
+    params: int
+    n_params: int
+    distance: int
+    rule_params: int
+    n_rule_params: int
+    rule: int
+    tile_bytes: int
+    radius: float
+    cost_scale: float
+
+
+class Problem(NamedTuple):
+    """``tiles`` is the address of the rows in tiles, under ``scaling``. ``centers`` has room for those that a refiner
+    adds. ``picks`` lists them in the order in which ties go. ``random`` is the state of the random numbers."""
+
+    table: Dense
+    scaling: Scaling
+    deviations: Array
+    tiles: int
+    centers: Array
+    picks: Array
+    labels: Array
+    costs: Array
+    random: Array
+    arena: Array
+    method: Method
+
+
+class Batch(NamedTuple):
+    """``spans[item]`` has a problem's number, that of its first row, where that row starts in ``rows.values``, the stride
+    between its rows, and their count. With no spans, ``rows`` is the one problem.
+
+    ``starts`` is flat, and has any given centers, for one problem or for each. ``scratch`` has a row for each worker.
+    """
+
+    rows: Dense
+    spans: Array
+    starts: Array
+    scratch: Array
+
+
+def example(dtype: Any) -> Problem:
+    """A problem of the types that ``load`` gives for rows of this dtype."""
+    floats, ints, method = np.empty(0), np.empty(0, np.int32), Method._make([0] * 11 + [0.0] * 2)
+    table, words = Dense(np.empty((0, 0), dtype), floats, floats, 0, 0), np.empty(0, np.intp)
+    return Problem(table, Scaling(floats, 1.0), floats, 0, np.empty((0, 0)), ints, ints, floats, words, words, method)
+
+
+@helper
+def uniform(state: Array) -> float:
+    """From 0 to 1, by SplitMix64 (Steele, Lea and Flood, 2014). Making a NumPy generator takes longer than a fit."""
+    state[0] += 0x9E3779B97F4A7C15 - 2**64
+    z = np.uint64(state[0])
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.int64((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+
+
+@helper
+def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
+    """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
+    (table, spans, _, scratch), euclidean = batch, method.cost == 0
+    b, first_row, at, stride, n, d = 0, 0, 0, table.d, table.n, table.d
+    if len(spans):
+        b, first_row, at, stride, n = spans[item, 0], spans[item, 1], spans[item, 2], spans[item, 3], spans[item, 4]
+    arena = simd.view(scratch, worker * scratch.shape[1], 2)
+    arena[0], arena[1] = simd.address_of(arena) + 16, simd.address_of(arena) + 8 * scratch.shape[1]
+    rows = simd.view(table.values, at, n, d) if stride == d else simd.allocate(arena, table.values, n, d)
+    for i in range(0 if stride == d else n):
+        simd.copy_into(simd.view(rows, i * d, d), simd.view(table.values, at + i * stride, d))
+    weights = simd.view(table.weights, min(first_row, len(table.weights)), min(n, len(table.weights)))
+    scales = simd.view(table.scales, min(first_row, len(table.scales)), min(n, len(table.scales)))
+    own, step, deviations = (
+        Dense(rows, weights, scales, n, d),
+        max(n // _SAMPLED_ROWS, 1),
+        simd.allocate(arena, np.float64, d),
+    )
+    shift, variance, largest, count = simd.allocate(arena, np.float64, d), 0.0, 0.0, (n + step - 1) // step
+    for f in range(0, d, CHUNK):
+        first, total, squares = row_chunk(own, 0, f), simd.full(CHUNK, 0.0), simd.full(CHUNK, 0.0)
+        for i in range(0, n, step):
+            gap = row_chunk(own, i, f) - first
+            total, squares = total + gap, simd.fma(gap, gap, squares)
+        spread = simd.maximum(simd.fms(total, total / count, squares) / count, 0)
+        simd.store_first(shift, f, d - f, (first + total / count) * (1.0 if euclidean else 0.0))
+        simd.store_first(deviations, f, d - f, simd.root(spread))
+        variance += simd.sum_lanes(spread)
+        largest += simd.sum_lanes(simd.fma(first, first, squares))
+    scale = 1 / np.sqrt(variance) if euclidean and variance > 1e-280 else 1.0
+    picks = simd.allocate(arena, np.int32, capacity + STRIP)
+    for j in range(len(picks)):
+        picks[j] = j if j < capacity else 0
+    problem = Problem(
+        own,
+        Scaling(shift, scale if largest < LARGEST_SQUARES else np.nan),
+        deviations,
+        simd.address_of(simd.allocate(arena, np.uint8, (n + LANES - 1) // LANES * LANES * d * method.tile_bytes)),
+        simd.allocate(arena, np.float64, capacity, d),
+        picks,
+        simd.allocate(arena, np.int32, n),
+        simd.allocate(arena, np.float64, 1 if euclidean else n),
+        simd.allocate(arena, np.intp, 1),
+        arena,
+        method,
+    )
+    mark = arena[0]
+    call_linked(method.label, 0, problem)
+    arena[0] = mark
+    return b, first_row, problem

@@ -1,0 +1,205 @@
+"""Runs the compiled loop: links a metric's pieces to it, and owns its memory."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.dense import dense_cycles
+from kmeansjit.assign.direct import direct_cycles
+from kmeansjit.compiler import LANES, Kernel, Op, linked, workers_for
+from kmeansjit.contracts import Floats, Indices
+from kmeansjit.costs import CompiledMetric
+from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
+from kmeansjit.data.table import CHUNK, NOTHING, Dense
+from kmeansjit.seeding.nearest import NODE_ROWS
+from kmeansjit.small import pieces
+from kmeansjit.small.lloyd import LISTED_MOVES
+from kmeansjit.small.problem import Batch, Method, example
+from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, Settings, label_problems
+
+_NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
+_LONGEST_RUN = 2000
+"""Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
+_USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e8, 0.1
+"""Work of more cycles is watched from another thread, which shows progress and hears Ctrl-C."""
+
+
+class CenterForm(NamedTuple):
+    """A center rule in compiled form: means, scaled to any ``radius``, or else what a ``piece`` makes of each cluster.
+
+    ``function`` is the address of an author's center function, and what keeps it alive.
+    """
+
+    radius: float = 0.0
+    piece: Op | None = None
+    function: tuple[int, Any] = 0, None
+    params: Floats = NOTHING
+
+
+_linked = lru_cache(1024)(
+    lambda body, ops, dtype, *others: linked(body, ops, example(dtype), *map(_EXAMPLES.get, others))
+)
+_EXAMPLES = {"number": 0, "vector": np.empty(0), "matrix": np.empty((0, 0))}
+
+
+def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding: Op | None) -> Method:
+    """For rows of this float dtype. It points into ``compiled`` and ``center``, which must outlive it."""
+    params, distance = compiled.params, 0
+    if compiled.euclidean:
+        ops, cost = (pieces.euclidean_form, term_cost(ROUGH_SQUARED).of_tile), 0
+        label = _linked(pieces.label_by_screen, (), dtype)
+    else:
+        ops = pieces.whole_row_form if compiled.whole_rows else pieces.term_form, compiled.cost.of_tile
+        params, distance = params if compiled.whole_rows else (params, 0)
+        label = _linked(pieces.label_directly, ops, dtype)
+        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), dtype, "vector", "vector", "vector")
+    return Method(
+        label,
+        _linked(seeding, ops * (seeding is pieces.add_centers), dtype, "number", "number") if seeding else 0,
+        cost,
+        _linked(center.piece, (), dtype, "matrix") if center.piece else 0,
+        *(params.ctypes.data, params.size, distance),
+        *(center.params.ctypes.data, center.params.size, center.function[0]),
+        4 if compiled.euclidean else np.dtype(dtype).itemsize,
+        center.radius,
+        compiled.cost_scale,
+    )
+
+
+def row_cycles(compiled: CompiledMetric, d: int, k: int) -> float:
+    """What one iteration takes for each row."""
+    return dense_cycles(d, k) if compiled.euclidean else direct_cycles(d, k, compiled.feature_work)
+
+
+class Recipe:
+    """The compiled loop for one set of options, dtype and width. ``rules`` has each stopping rule's name and bit."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        settings: Settings,
+        rules: dict[str, int],
+        compiled: CompiledMetric,
+        center: CenterForm,
+        dtype: Any,
+        d: int,
+    ) -> None:
+        self.kernel, self.rules, self.compiled, self._center, self.dtype, self.d = (
+            kernel,
+            rules,
+            compiled,
+            center,
+            dtype,
+            d,
+        )
+        (k, _, n_trials, schedule, _, depth, *_, self.line, method), n_trials = settings, max(settings.n_trials, 2)
+        self.settings = settings._replace(schedule=schedule._replace(max_iter=min(schedule.max_iter, _LONGEST_RUN)))
+        self.k, self.width, self._max_iter, self.cycles = (
+            k,
+            HEADER + 4 * k + d,
+            schedule.max_iter,
+            row_cycles(compiled, d, k),
+        )
+        passing = max(52 if d == 1 else 18, 4 + 8 * (d + 1) * bool(method.rule), 20 * bool(method.center))
+        self._row_words = (d * method.tile_bytes + 8 + 8 * bool(method.cost) + passing) / 8
+        by_center = (k + depth + 4) * (7 * (d + CHUNK) + 32 + n_trials)
+        padding = self._row_words * LANES + 2.5 * NODE_ROWS + LISTED_MOVES + 768
+        self._fixed_words = by_center + (LANES + 2 * n_trials) * (d + 8) + padding
+
+    def _history_words(self, n_rows: float) -> int:
+        """Room for the iterations that nearly any run on so many rows takes."""
+        return min(self._max_iter, 24 + int(n_rows) // 4) * self.line
+
+    def _scratch(self, n_workers: int, n_rows: int, history_words: int, copies_rows: bool = False) -> Any:
+        rows = n_rows * (self._row_words + copies_rows * self.d * np.dtype(self.dtype).itemsize / 8)
+        return np.empty(
+            (n_workers, int(self._fixed_words + rows) + history_words * (self.settings.n_init > 1)), np.intp
+        )
+
+    def stopped_by(self, fired: int) -> str:
+        for name, bit in self.rules.items():
+            if fired & bit:
+                return name
+        return "max_iter"
+
+    def fit_one(self, table: Dense, start: Floats, seed: int) -> Fitted | None:
+        """None leaves it to the driver. ``table`` must be of the recipe's dtype, and ``start`` flat and read-only."""
+        n, words = table.n, self._history_words(table.n)
+        while True:
+            out = Fitted(
+                np.empty((self.k, self.d), self.dtype),
+                np.empty(n, np.int32),
+                np.empty((1, self.width)),
+                np.empty((1, words)),
+            )
+            self.kernel(
+                1, 1, Batch(table, _NO_SPANS, start, self._scratch(1, n, words)), seed, self.settings, out, _NO_STATUS
+            )
+            inertia, n_iter = out.summaries.item(INERTIA), out.summaries.item(N_ITER)
+            if inertia != inertia or _LONGEST_RUN == n_iter < self._max_iter:
+                return None
+            if n_iter * self.line <= words:
+                return out
+            words = int(n_iter) * self.line
+
+    def _batch(self, table: Dense, spans: Indices, starts: Floats, n_passes: int, words: int) -> tuple[Batch, float]:
+        """With the cycles that it takes."""
+        cycles = (int(spans[:, 4].sum()) + 50 * len(spans)) * self.cycles * n_passes
+        n_workers, strided = min(workers_for(cycles), len(spans)), bool((spans[:, 3] != self.d).any())
+        return Batch(table, spans, starts, self._scratch(n_workers, int(spans[:, 4].max()), words, strided)), cycles
+
+    def fit_many(
+        self,
+        table: Dense,
+        spans: Indices,
+        starts: Floats,
+        seed: int,
+        out: Fitted,
+        advance: Callable[[int], None] | None = None,
+    ) -> dict[int, Floats]:
+        """Fills ``out``, whose histories it ignores, and returns each problem's history. The largest should come first.
+
+        A problem whose inertia is NaN is left to the driver. ``advance`` is told how many more are done.
+        """
+        words, histories = self._history_words(spans[:, 4].mean()), dict[int, Floats]()
+        n_passes = _USUAL_PASSES * self.settings.n_init * (1 + 2 * self.settings.patience)
+        while len(spans):
+            (batch, cycles), out = (
+                self._batch(table, spans, starts, n_passes, words),
+                out._replace(histories=np.empty((len(spans), words))),
+            )
+            status = np.zeros(1 + len(batch.scratch), np.intp)
+            run = partial(self.kernel, len(spans), len(batch.scratch), batch, seed, self.settings, out, status)
+            _watch(run, status, advance, cycles > _WATCHED_CYCLES)
+            histories |= zip(spans[:, 0].tolist(), out.histories, strict=True)
+            n_iter = out.summaries[spans[:, 0], N_ITER]
+            out.summaries[spans[(n_iter == _LONGEST_RUN) & (n_iter < self._max_iter), 0], INERTIA] = np.nan
+            inertia = out.summaries[spans[:, 0], INERTIA]
+            longer = (inertia == inertia) & (n_iter * self.line > words)
+            spans, words, advance = spans[longer], int(n_iter[longer].max(initial=0)) * self.line, None
+        return histories
+
+    def label_many(self, table: Dense, spans: Indices, centers: Floats, labels: Indices) -> None:
+        batch, _ = self._batch(table, spans, centers, 2, 0)
+        label_problems(len(spans), len(batch.scratch), batch, self.k, self.settings.method, labels)
+
+
+def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:
+    """Kernels hear no Ctrl-C, so a long one runs beside this thread, which can cancel it."""
+    if not long:
+        run()
+        return advance and advance(int(status.sum()))
+    with ThreadPoolExecutor(1) as pool:
+        future, shown = pool.submit(run), 0
+        try:
+            while shown >= 0:
+                finished, done = bool(wait([future], _WATCHING_SECONDS).done), int(status.sum())
+                if advance:
+                    advance(done - shown)
+                shown = -1 if finished else done
+        finally:
+            status[0] = 1
+    return future.result()

@@ -1,0 +1,248 @@
+"""A whole fit in one kernel: seed, iterate, refine, and settle the centers that are returned.
+
+Refinement adds centers by k-means++, iterates, and takes away as many of the least useful, as in breathing k-means
+(Fritzke, 2020). The driver's local trials pay only among more rows and clusters than a small fit has.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
+from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
+from kmeansjit.small.problem import Batch, Method, Problem, load, uniform
+from kmeansjit.update.loop import Ending, Schedule
+from kmeansjit.update.sums import COST, COUNT, WEIGHT
+
+HEADER = 4
+INERTIA, N_ITER, FIRED, N_FILLED = range(HEADER)
+"""A problem's summary has these, then by cluster the size, weight, inertia and first number, then
+by feature the standard deviation.
+
+An inertia of NaN leaves the problem to the driver.
+"""
+SETTLING_ROUNDS = 8
+"""Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
+_FINEST_COST = 1e-8
+"""Of the farthest center's cost from the middle. Below this mean cost, seeding's float32 cannot resolve a cluster."""
+
+
+class Settings(NamedTuple):
+    """Seeding takes the best of ``n_trials`` draws; 0 means random rows, and -1 that the centers are given.
+
+    Refinement first adds ``depth`` centers at a time, and ends when ``patience`` rounds in a row that add one have each
+    gained less than ``worthwhile`` of the inertia. Its runs follow the ``rough`` schedule.
+    """
+
+    k: int
+    n_init: int
+    n_trials: int
+    schedule: Schedule
+    rough: Schedule
+    depth: int
+    patience: int
+    worthwhile: float
+    keep_order: bool
+    history_width: int
+    method: Method
+
+
+class Fitted(NamedTuple):
+    """``centers`` (b * k, d), ``labels`` and ``summaries`` are by problem, and ``histories`` by item. If ``labels`` is
+    empty, none are written. A history that is too short takes the first iterations."""
+
+    centers: Array
+    labels: Array
+    summaries: Array
+    histories: Array
+
+
+@helper
+def _merge_costs(problem: Problem, report: Array, k: int, partners: Array, costs: Array) -> None:
+    """Each cluster's cheapest partner, and what merging them would add to the inertia (Ward's cost)."""
+    simd.fill(costs, np.inf)
+    for j in range(k):
+        for other in range(j):
+            a, b = report[WEIGHT, j], report[WEIGHT, other]
+            cost = cost_between(problem, problem.centers, other, j) / (1 / a + 1 / b)
+            if not cost >= costs[j]:
+                costs[j], partners[j] = cost, other
+            if not cost >= costs[other]:
+                costs[other], partners[other] = cost, j
+
+
+@helper
+def _remove(problem: Problem, report: Array, k: int, count: int, partners: Array, costs: Array) -> None:
+    """Of ``k + count`` centers, drop the lighter of each of the cheapest pairs, never two of one pair."""
+    d, last = problem.table.d, k + count
+    for _ in range(count):
+        j = -1
+        for other in range(k + count):
+            j = other if costs[other] >= 0 and (j < 0 or costs[other] < costs[j]) else j
+        if j < 0:
+            break
+        j, kept = (
+            (partners[j], j)
+            if costs[partners[j]] >= 0 and report[WEIGHT, partners[j]] < report[WEIGHT, j]
+            else (j, partners[j])
+        )
+        costs[j], costs[kept] = -1, -1 if costs[kept] < 0 else np.inf
+    for j in range(k):
+        if costs[j] < 0:
+            last -= 1
+            while costs[last] < 0:
+                last -= 1
+            simd.copy_into(simd.view(problem.centers, j * d, d), simd.view(problem.centers, last * d, d))
+
+
+@helper
+def _refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> None:
+    """Leaves the best centers that it met."""
+    problem, report, k, depth, idle = clusters.problem, clusters.report, settings.k, settings.depth, 0
+    arena, centers, unrecorded = problem.arena, problem.centers, simd.view(report, 0, 0, 0)
+    best, costs = simd.allocate(arena, np.float64, k, problem.table.d), simd.allocate(arena, np.float64, k + depth)
+    partners, mark = simd.allocate(arena, np.intp, k + depth), arena[0]
+    simd.copy_into(best, centers)
+    while idle < settings.patience and inertia > 0:
+        call_linked(problem.method.add_centers, k + depth, problem, k, max(settings.n_trials, 2))
+        arena[0] = mark
+        lloyd(stop, clusters, k + depth, settings.rough, unrecorded)
+        _merge_costs(problem, report, k + depth, partners, costs)
+        _remove(problem, report, k, depth, partners, costs)
+        after = lloyd(stop, clusters, k, settings.rough, unrecorded).inertia
+        if after < inertia * (1 - settings.worthwhile):
+            idle = 0
+        else:
+            idle, depth = idle + (depth == 1), max(depth // 2, 1)
+        if after < inertia:
+            inertia = after
+            simd.copy_into(best, centers)
+        simd.copy_into(simd.view(centers, 0, best.size), best)
+
+
+@helper
+def _sort_by_weight(problem: Problem, report: Array, k: int) -> bool:
+    """Put ``picks`` in order of falling weight, with ties by center. Returns whether any moved."""
+    picks, centers, moved = problem.picks, problem.centers, False
+    for place in range(1, k):
+        j, at = picks[place], place
+        while at > 0:
+            other, f = picks[at - 1], 0
+            while f < problem.table.d - 1 and centers[j, f] == centers[other, f]:
+                f += 1
+            tied = report[WEIGHT, j] == report[WEIGHT, other]
+            if not (centers[j, f] < centers[other, f] if tied else report[WEIGHT, j] > report[WEIGHT, other]):
+                break
+            picks[at], at, moved = other, at - 1, True
+        picks[at] = j
+    return moved
+
+
+@helper
+def _settle(clusters: Clusters, k: int, keep_order: bool, shown: Array) -> float:
+    """Round the centers to the dtype of ``shown``, leave no cluster empty, and order them. Returns the inertia."""
+    problem, inertia, labeled = clusters.problem, np.nan, False
+    for _ in range(SETTLING_ROUNDS):
+        simd.copy_into(shown, problem.centers)
+        simd.copy_into(simd.view(problem.centers, 0, shown.size), shown)
+        if (keep_order or not _sort_by_weight(problem, clusters.report, k)) and labeled:
+            return inertia
+        inertia = assign(clusters, k).inertia
+        labeled = not inertia < np.inf or not refill(problem, clusters.report, k)
+    return np.nan
+
+
+@helper
+def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array) -> Ending:
+    """The best of the attempts, whose centers and history it leaves."""
+    problem, k, best = clusters.problem, settings.k, Ending(np.inf, 0, 0)
+    arena, centers, once = problem.arena, simd.view(problem.centers, 0, k, problem.table.d), settings.n_init == 1
+    kept = centers if once else simd.allocate(arena, np.float64, k, problem.table.d)
+    lines, mark = history if once else simd.allocate(arena, np.float64, len(history), history.shape[1]), arena[0]
+    for _ in range(settings.n_init):
+        if settings.n_trials < 0:
+            simd.copy_into(centers, start)
+        else:
+            call_linked(problem.method.add_centers, k, problem, 0, settings.n_trials)
+            arena[0] = mark
+        empty_sums(clusters, k)
+        if settings.patience:
+            _refine(stop, clusters, settings, lloyd(stop, clusters, k, settings.rough, lines).inertia)
+            arena[0] = mark
+        ending = lloyd(stop, clusters, k, settings.schedule, lines)
+        if not ending.inertia < np.inf:
+            return ending
+        if ending.inertia < best.inertia:
+            best = ending
+            simd.copy_into(kept, centers)
+            simd.copy_into(simd.view(history, 0, min(ending.n_iter, len(history)) * history.shape[1]), lines)
+    simd.copy_into(centers, kept)
+    return best
+
+
+@helper
+def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: Array) -> None:
+    problem, report, d = clusters.problem, clusters.report, clusters.problem.table.d
+    simd.copy_into(simd.view(summary, HEADER + 4 * k, d), problem.deviations)
+    ranks, summary[N_FILLED] = simd.allocate(problem.arena, np.int32, k), 0
+    for rank in range(k):
+        j = problem.picks[rank]
+        ranks[j], summary[HEADER + rank], summary[HEADER + k + rank] = rank, report[COUNT, j], report[WEIGHT, j]
+        summary[HEADER + 2 * k + rank] = report[COST, j] * problem.method.cost_scale
+        summary[HEADER + 3 * k + rank] = j
+        summary[N_FILLED] += report[COUNT, j] > 0
+        simd.copy_into(simd.view(centers, rank * d, d), simd.view(problem.centers, j * d, d))
+    for i in range(len(labels)):
+        labels[i] = ranks[problem.labels[i]]
+
+
+@helper
+def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array, shown: Array) -> Ending:
+    problem, method, farthest = clusters.problem, settings.method, 0.0
+    ending, middle = (
+        _search(stop, clusters, settings, start, history),
+        simd.view(problem.scaling.shift, 0, 1, shown.shape[1]),
+    )
+    for j in range(settings.k if method.add_centers and not method.cost else 0):
+        farthest = max(farthest, cost_between(problem, middle, 0, j))
+    if not ending.inertia < np.inf or 0 < ending.inertia < _FINEST_COST * farthest * clusters.total_weight:
+        return Ending(np.nan, 0, 0)
+    return Ending(
+        _settle(clusters, settings.k, settings.keep_order, shown) * method.cost_scale, ending.n_iter, ending.fired
+    )
+
+
+@kernel
+def fit_problems(
+    stop: Op, item: int, worker: int, batch: Batch, seed: int, settings: Settings, out: Fitted, status: Array
+) -> None:
+    """``status``, unless empty, has a flag that cancels the work, and then each worker's count of problems done."""
+    k, d, width = settings.k, batch.rows.d, out.summaries.shape[1]
+    b, first, problem = load(batch, item, worker, k + settings.depth, settings.method)
+    summary, shown = simd.view(out.summaries, b * width, width), simd.view(out.centers, b * k * d, k, d)
+    clusters, summary[INERTIA], summary[N_ITER] = clusters_of(problem, status), np.nan, 0
+    if problem.scaling.scale > 0:
+        problem.random[0] = seed
+        problem.random[0] = int(uniform(problem.random) * 2.0**53) + b * 0x2545F4914F6CDD1D
+        start = simd.view(batch.starts, b * k * d if len(batch.starts) > k * d else 0, min(k * d, len(batch.starts)))
+        words, line = out.histories.shape[1], settings.history_width
+        ending = _fit(
+            stop, clusters, settings, start, simd.view(out.histories, item * words, words // line, line), shown
+        )
+        summary[INERTIA], summary[N_ITER], summary[FIRED] = ending
+    if summary[INERTIA] < np.inf:
+        labels = simd.view(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
+        _write(clusters, k, shown, labels, summary)
+    if len(status):
+        status[1 + worker] += 1
+
+
+@kernel
+def label_problems(item: int, worker: int, batch: Batch, k: int, method: Method, labels: Array) -> None:
+    """Each problem's rows get the nearest of its centers in ``batch.starts``, or -1 if they have no finite cost."""
+    b, first, problem = load(batch, item, worker, k, method)
+    simd.copy_into(problem.centers, simd.view(batch.starts, b * problem.centers.size, problem.centers.size))
+    simd.fill(problem.labels, -1)
+    if problem.scaling.scale > 0:
+        call_linked(method.label, k, problem)
+    simd.copy_into(simd.view(labels, first, problem.table.n), problem.labels)

@@ -9,8 +9,10 @@ from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
 from kmeansjit.builtin.plugin import hookimpl
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.many import kmeans_many
+from kmeansjit.many_result import ManyResults, load
 from kmeansjit.registry import register, unregister
-from kmeansjit.result import Result, load
+from kmeansjit.result import Result
 
 if TYPE_CHECKING:
     from kmeansjit.estimators import BisectingKMeans, KMeans, MiniBatchKMeans, k_means
@@ -21,6 +23,7 @@ __all__ = [
     "Choice",
     "FewDistinctRowsWarning",
     "KMeans",
+    "ManyResults",
     "Metric",
     "MiniBatchKMeans",
     "Result",
@@ -30,6 +33,7 @@ __all__ = [
     "hookimpl",
     "k_means",
     "kmeans",
+    "kmeans_many",
     "kmeans_plusplus",
     "load",
     "metrics",
@@ -39,7 +43,7 @@ __all__ = [
     "unregister",
 ]
 
-for _pickled in Choice, Result, TimeLimit:  # so that pickles name them by their public home
+for _pickled in Choice, ManyResults, Result, TimeLimit:  # so that pickles name them by their public home
     _pickled.__module__ = __name__
 
 

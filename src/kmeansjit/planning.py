@@ -50,9 +50,6 @@ _RESTARTS = 10
 _FEW_RESTARTS = 3
 _SMALL_DRAFT_TOL = 5e-4
 """Iterations on a small problem are cheap beside its set-up, so a draft takes more of them."""
-SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
-"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
-second, it does if other threads have other problems."""
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75

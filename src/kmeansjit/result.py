@@ -207,11 +207,6 @@ def small_result(recipe: Recipe, fitted: Fitted, others: dict[str, Any]) -> Resu
     return result
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """Open a saved model. No code in the file is run."""
-    return Result(**storage.read(path))
-
-
 def _weighted_total(costs: Any, sample_weight: Any) -> float:
     """``costs`` may be lazy. Costs on a device have no shape, and check their weights themselves."""
     if not hasattr(costs, "shape"):

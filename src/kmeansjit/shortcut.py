@@ -15,10 +15,10 @@ from kmeansjit.data.frames import feature_names
 from kmeansjit.data.table import NOTHING, Dense, as_floats
 from kmeansjit.fitting import Fit, fitting, warn_if_empty
 from kmeansjit.options import Options
-from kmeansjit.planning import MEDIUM_CYCLES, SMALL_CYCLES, recipe_for
+from kmeansjit.planning import recipe_for
 from kmeansjit.registry import DEPENDENT_CACHES
 from kmeansjit.result import Result, small_result
-from kmeansjit.small.recipe import Recipe
+from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe
 from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
 
 _INIT, _SEED = Options._fields.index("init"), -1

@@ -14,22 +14,36 @@ import numpy as np
 from kmeansjit.contracts import Metric, Tree
 from kmeansjit.registry import catalog, is_registered, named_metric
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. Format 2 holds many problems; one model is still written in format 1."""
 _ARRAYS = "centers", "sizes", "weights", "inertias", "scales"
 _VALUES = "inertia", "n_iter", "converged", "stopped_by", "feature_names", "cutoff", "nan_policy"
+BY_PROBLEM = (*_ARRAYS, "inertia", "n_iter", "converged", "stopped_by", "cutoff")
+_SHARED = "feature_names", "nan_policy", "by"
 _END_OF_ARCHIVE = b"PK\x05\x06"
 
 
 def write(model: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    tree = {} if model["tree"] is None else {f"tree_{name}": part for name, part in model["tree"]._asdict().items()}
+    header = {"format": 1} | {name: model[name] for name in _VALUES}
+    _write(model["metric"], header, {name: model[name] for name in _ARRAYS} | tree, Path(path))
+
+
+def write_many(models: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    if models["keys"].dtype == object:
+        raise ValueError("only keys that are text, numbers or dates can be saved; convert them, or pickle the result")
+    arrays = {name: models[name] for name in (*BY_PROBLEM, "keys")}
+    arrays |= {} if models["params"] is None else {"fitted_params": models["params"]}
+    _write(models["metric"], {"format": 2} | {name: models[name] for name in _SHARED}, arrays, Path(path))
+
+
+def _write(metric: Metric, header: dict[str, Any], arrays: dict[str, Any], target: Path) -> None:
     """A reader sees the old file or the new one, never a part."""
-    metric, target = model["metric"], Path(path)
     if not is_registered(metric):
         why = "a saved model names its metric, and no registered metric is this one"
         raise ValueError(f"{why}; register it as a plugin, under a name of its own, or pickle the model")
-    header = {"format": FORMAT, "metric": metric.name} | {name: model[name] for name in _VALUES}
-    arrays: dict[str, Any] = {name: model[name] for name in _ARRAYS} | {"header": np.array(json.dumps(header))}
+    arrays["header"] = np.array(json.dumps(header | {"metric": metric.name}, default=np.generic.item))
     arrays |= {} if metric.params is None else {"params": np.asarray(metric.params, float)}
-    arrays |= {} if model["tree"] is None else {f"tree_{name}": part for name, part in model["tree"]._asdict().items()}
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
@@ -70,12 +84,27 @@ def _model(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any]:
     return model | {"feature_names": names and tuple(names), "cutoff": float(model["cutoff"])}
 
 
+def _models(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any]:
+    models = {name: arrays[name] for name in (*BY_PROBLEM, "keys")}
+    (b, k, _), centers = models["centers"].shape, models["centers"]
+    if not (
+        b
+        and k
+        and all(len(part) == b for part in models.values())
+        and centers.dtype.kind == "f"
+        and np.isfinite(centers).all()
+    ):
+        raise ValueError("its clusters are malformed")
+    models |= {name: header[name] for name in _SHARED} | {"params": arrays.get("fitted_params")}
+    return models | {"feature_names": models["feature_names"] and tuple(models["feature_names"])}
+
+
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     content = Path(path).read_bytes()
     try:
         header = json.loads(str((arrays := _entries(content))["header"]))
         if not (newer := header["format"] > FORMAT):
-            name, model = str(header["metric"]), _model(arrays, header)
+            name, model = str(header["metric"]), (_models if header["format"] == 2 else _model)(arrays, header)
     except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
         raise ValueError(f"{path} is damaged, or is not a saved kmeansjit model: {error}") from None
     if newer:

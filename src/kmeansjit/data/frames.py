@@ -22,7 +22,7 @@ def holds_rows(frame: Any) -> bool:
 
 def column_labels(X: Any) -> tuple[Any, ...] | None:
     """One for each feature, of whatever type."""
-    labels = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
+    labels = None if type(X) is np.ndarray else getattr(X, "columns", None)
     labels = X.column_names if hasattr(type(X), "column_names") else labels  # Arrow's columns are its data
     if labels is None or (len(labels) == 1 and (frame := as_frame(X)) is not None and holds_rows(frame)):
         return None

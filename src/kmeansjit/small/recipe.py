@@ -19,8 +19,12 @@ from kmeansjit.small import pieces
 from kmeansjit.small.lloyd import LISTED_MOVES
 from kmeansjit.small.problem import Batch, Method, example
 from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, Settings, label_problems
+from kmeansjit.update.loop import Schedule
 
 _NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
+SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
+"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
+second, it does if other threads have other problems."""
 _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
 _USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e8, 0.1
@@ -182,9 +186,17 @@ class Recipe:
             spans, words, advance = spans[longer], int(n_iter[longer].max(initial=0)) * self.line, None
         return histories
 
-    def label_many(self, table: Dense, spans: Indices, centers: Floats, labels: Indices) -> None:
-        batch, _ = self._batch(table, spans, centers, 2, 0)
-        label_problems(len(spans), len(batch.scratch), batch, self.k, self.settings.method, labels)
+
+def label_many(
+    compiled: CompiledMetric, table: Dense, spans: Indices, centers: Floats, k: int, labels: Indices
+) -> None:
+    """``centers`` is flat, with k for each problem. Rows with no finite cost get -1."""
+    method, idle = method_of(compiled, CenterForm(), dtype := table.values.dtype.type, None), Schedule(0, 0.0, 0)
+    settings = Settings(k, 1, -1, idle, idle, 0, 0, 0.0, True, 1, method)
+    batch, _ = Recipe(label_problems, settings, {}, compiled, CenterForm(), dtype, table.d)._batch(
+        table, spans, centers, 2, 0
+    )
+    label_problems(len(spans), len(batch.scratch), batch, k, method, labels)
 
 
 def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:

@@ -233,8 +233,8 @@ def fit_problems(
     if summary[INERTIA] < np.inf:
         labels = simd.view(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
         _write(clusters, k, shown, labels, summary)
-    if len(status):
-        status[1 + worker] += 1
+        if len(status):
+            status[1 + worker] += 1
 
 
 @kernel

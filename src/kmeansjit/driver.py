@@ -35,7 +35,11 @@ _SETTLING_ROUNDS = 8
 
 
 class Schedule(NamedTuple):
-    """When Lloyd's iterations end. ``rules`` mean convergence; ``max_iter`` and ``deadline`` do not."""
+    """When Lloyd's iterations end. ``rules`` mean convergence; ``max_iter`` and ``deadline`` do not.
+
+    With a ``stride`` over 1, plain means are overshot by that factor, but for the last update. Any stride below 2 still
+    lowers the inertia, and where centers crawl it saves iterations (over-relaxation). Only the compiled loop takes it.
+    """
 
     rules: Mapping[str, StoppingRule]
     tol: float = 0.0
@@ -44,6 +48,7 @@ class Schedule(NamedTuple):
     started: float = 0.0
     keep_centers: bool = False
     observer: Callable[[Progress], None] | None = None
+    stride: float = 1.0
 
 
 class Run(NamedTuple):

@@ -17,12 +17,13 @@ from kmeansjit.data.problems import Problems, problems_of
 from kmeansjit.data.table import NOTHING
 from kmeansjit.many_result import ManyResults
 from kmeansjit.options import Options
-from kmeansjit.planning import recipe_for, schedule_of
+from kmeansjit.planning import recipe_for, sample_size_of, schedule_of
 from kmeansjit.progress import Bar, shown
 from kmeansjit.result import Result
 from kmeansjit.shortcut import fit_kmeans
 from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, label_many
-from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted
+from kmeansjit.small.sampled import fit_sampled
+from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
 from kmeansjit.small.spans import Spanned, spanned, spans_of
 from kmeansjit.storage import BY_PROBLEM
 
@@ -87,14 +88,23 @@ class _Gathering:
             )
         if (found := recipe_for(given, schedule_of(given), rows, None, np.inf)) is None:
             return
-        recipe, starts, work = found[0], self._starts(rows), spans[:, 4] * found[0].cycles
+        (recipe, plan), starts, work = found, self._starts(rows), spans[:, 4] * found[0].cycles
         shared = (work <= SMALL_CYCLES) | (work <= min(work.sum() / _LEAST_SHARING, MEDIUM_CYCLES))
         if not len(spans := spans[shared & (work > 0)]):
             return
         spans = spans[np.argsort(-spans[:, 4], kind="stable")]
         labels = self.by_row["labels"] if present is None else np.empty(table.n, np.int32)
         out = Fitted(np.zeros((self.b * self.k, table.d), dtype), labels, np.zeros((self.b, recipe.width)), NOTHING)
-        histories = recipe.fit_many(table, spans, starts, self.seed, out, bar.advance)
+        count, histories, whole_spans = np.inf if len(table.weights) else sample_size_of(given, plan), {}, spans
+        if spans[0, 4] > 1.5 * count:
+            large = spans[:, 4] > 1.5 * count
+            histories = fit_sampled(
+                recipe, table, spans[large], int(count), plan.tolerated_miss, self.seed, out, bar.advance
+            )
+            whole_spans = spans[~large | np.isnan(out.summaries[spans[:, 0], INERTIA])]
+            if bar.advance:
+                bar.advance(len(spans) - large.sum() - len(whole_spans))
+        histories |= recipe.fit_many(table, whole_spans, starts, self.seed, out, bar.advance)
         self.done[spans[:, 0]] = ~np.isnan(out.summaries[spans[:, 0], INERTIA])
         self._keep(recipe, out, histories)
         if present is not None and self.done.any():
@@ -102,7 +112,7 @@ class _Gathering:
 
     def _keep(self, recipe: Recipe, out: Fitted, histories: dict[int, Floats]) -> None:
         b, k, summaries = self.b, self.k, out.summaries
-        sizes, weights, inertias, orders = summaries[:, HEADER : HEADER + 4 * k].reshape(b, 4, k).swapaxes(0, 1)
+        sizes, weights, inertias, orders = by_cluster(summaries, k)
         fired = summaries[:, FIRED].astype(np.intp)
         self.fields = {
             "centers": out.centers.reshape(b, k, -1),

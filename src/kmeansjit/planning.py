@@ -48,8 +48,10 @@ EFFORTS = {
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _FEW_RESTARTS = 3
-_SMALL_DRAFT_TOL = 5e-4
-"""Iterations on a small problem are cheap beside its set-up, so a draft takes more of them."""
+_MANY_CLUSTERS = 64
+_SMALL_DRAFTS = (Seeder(plusplus), 5e-3, 1.6), (Seeder(partial(plusplus, n_trials=2)), 1.5e-3, 1.85)
+"""The seeder, tolerance and stride of a draft in the compiled loop, with fewer clusters and with more. Among many, more
+trials gain little, and centers crawl for longer."""
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
@@ -139,7 +141,7 @@ class _Auto:
         if given.trim or not (self.sample_size or rows.offers("coverage")):  # k-means++ is drawn to outliers
             return "random"
         if self.small:
-            return "k-means++"
+            return _SMALL_DRAFTS[given.n_clusters > _MANY_CLUSTERS][0] if self.draft else "k-means++"
         work = (self.sample_size or rows.n_rows) * rows.n_features * given.n_clusters
         if work > self.effort.two_levels_from and (self.draft or self.refine is not None):
             return "two-level"
@@ -168,7 +170,10 @@ class _Auto:
         if self.draft and not self.from_array:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
                 return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
-            schedule = schedule._replace(rules=SLOWING, tol=_SMALL_DRAFT_TOL if self.small else rough.tol)
+            _, tol, stride = (
+                _SMALL_DRAFTS[self.given.n_clusters > _MANY_CLUSTERS] if self.small else (None, rough.tol, 1.0)
+            )
+            schedule = schedule._replace(rules=SLOWING, tol=tol, stride=stride)
         elif self.effort.ending == "crawl" and self.refine is not None and schedule.tol:
             schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
         return schedule, rough, finish
@@ -194,6 +199,13 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
     )
+
+
+def sample_size_of(given: Options, plan: Plan) -> float:
+    """The rows on which one of many problems is searched, if it has over 1.5 times as many."""
+    effort = EFFORTS[given.effort]
+    textbook = plan.keep_order or plan.refiner is line_optimum or (plan.refiner is None and effort.ending != "sample")
+    return math.inf if textbook or plan.n_init > 1 else max(effort.rows_each * plan.n_clusters, effort.least_rows)
 
 
 def recipe_for(

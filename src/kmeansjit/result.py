@@ -23,7 +23,7 @@ from kmeansjit.data.frames import check_names, feature_names
 from kmeansjit.data.subsets import take
 from kmeansjit.registry import manager
 from kmeansjit.small.recipe import Recipe
-from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted
+from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -184,10 +184,10 @@ def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[It
 
 def unpacked(summary: Floats, lines: Floats, width: int, k: int) -> dict[str, Any]:
     summary = summary.reshape(-1)
-    sizes, weights, inertias, order = summary[HEADER : HEADER + 4 * k].reshape(4, k)
+    sizes, weights, inertias, order = by_cluster(summary, k)
     history = history_of(lines, width, int(summary[N_ITER]), order)
-    by_cluster = {"sizes": sizes.astype(np.intp), "weights": weights, "inertias": inertias}
-    return by_cluster | {"scales": summary[HEADER + 4 * k :], "history": history}
+    counts = {"sizes": sizes.astype(np.intp), "weights": weights, "inertias": inertias}
+    return counts | {"scales": summary[HEADER + 4 * k :], "history": history}
 
 
 def small_result(recipe: Recipe, fitted: Fitted, others: dict[str, Any]) -> Result:

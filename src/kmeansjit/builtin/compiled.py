@@ -21,7 +21,7 @@ from kmeansjit.small.recipe import CenterForm, Recipe, method_of
 from kmeansjit.small.search import Settings, fit_problems
 from kmeansjit.update import loop
 
-_ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10)
+_ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)
 """For the runs within refinement."""
 _MOST_DEPTH, _DEPTH_SHARE = 16, 4
 """Refinement begins by adding one center for so many, up to the most."""
@@ -57,8 +57,9 @@ def _rules(schedule: Schedule) -> dict[str, int]:
     return {name: next((bit for one, bit in known if one is rule), 0) for name, rule in schedule.rules.items()}
 
 
-def _compiled(schedule: Schedule) -> loop.Schedule:
-    return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), min(schedule.max_iter, 2**62))
+def _compiled(schedule: Schedule, plain_means: bool) -> loop.Schedule:
+    stride = schedule.stride if plain_means else 1.0
+    return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), min(schedule.max_iter, 2**62), stride)
 
 
 def float_dtype(table: Table) -> Any:
@@ -82,13 +83,14 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     seeding = pieces.add_centers if n_trials >= 0 or swaps else None
     if refiner is line_optimum:
         seeding, n_trials = solve_line, 0
-    depth, patience = (min(max(k // _DEPTH_SHARE, 1), _MOST_DEPTH), 1 + swaps.patience) if swaps and k > 1 else (0, 0)
+    depth, patience = (min(max(k // _DEPTH_SHARE, 1), _MOST_DEPTH), 2 + swaps.patience) if swaps and k > 1 else (0, 0)
+    plain_means = compiled.euclidean and not (center.piece or center.radius)
     settings = Settings(
         k,
         1 if refiner is line_optimum else plan.n_init,
         n_trials,
-        _compiled(schedule),
-        _compiled(_ROUGH._replace(max_iter=min(_ROUGH.max_iter, schedule.max_iter))),
+        _compiled(schedule, plain_means),
+        _compiled(_ROUGH._replace(max_iter=min(_ROUGH.max_iter, schedule.max_iter)), plain_means),
         depth,
         patience,
         swaps.worthwhile / 100 if swaps else 0.0,

@@ -44,7 +44,7 @@ def crawl(progress: Progress) -> bool:
     return progress.earlier_inertia - progress.step.inertia <= progress.tol / 20 * progress.step.inertia
 
 
-COMPILED_RULES: dict[StoppingRule, int] = {labels: 1, shift: 2, inertia: 4, crawl: 8}
+COMPILED_RULES: dict[StoppingRule, int] = {labels: 1, shift: loop.READS_SHIFT, inertia: 4, crawl: 8}
 """The bit that each has in ``fired``."""
 _labels, _shift, _inertia, _crawl = map(helper, COMPILED_RULES)
 

@@ -72,9 +72,20 @@ def term_step(term: Op, fold: str, takes_params: bool) -> Op:
     return helper(add if fold == "sum" else keep_larger)
 
 
+@helper
+def _term_starts(picks: Array, p: int, d: int) -> tuple[int, ...]:
+    return simd.offsets_of(picks, p, d, TERM_STRIP)
+
+
+@helper
+def _four_starts(picks: Array, p: int, d: int) -> tuple[int, ...]:
+    """A squared gap needs few registers, and this many centers to hide the latency of its sums."""
+    return simd.offsets_of(picks, p, d, 4)
+
+
 @cache
 def term_cost(terms: Terms) -> Cost:
-    step, finish = terms
+    (step, finish), starts_of = terms, _four_starts if terms == ROUGH_SQUARED else _term_starts
 
     def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
         total = simd.convert(simd.full(1, 0.0), centers.values)
@@ -85,7 +96,7 @@ def term_cost(terms: Terms) -> Cost:
 
     def of_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
         d = tiles.shape[1]
-        starts = simd.offsets_of(picks, p, d, TERM_STRIP)
+        starts = starts_of(picks, p, d)
         total = simd.full_like(simd.broadcast(centers.values, starts, LANES), 0)
         for f in range(d):
             x = simd.convert(simd.load(tiles, (t * d + f) * LANES, LANES), total)

@@ -164,5 +164,5 @@ def try_moves(
     local, picks = Centers(values, centers.norms, centers.params), simd.view(everyone, unused, count - unused + STRIP)
     lowest[0], negligible = np.inf, 1e-9 * clusters.sums[max(split, removed), d]
     trial = _Trial(cost, clusters, members, count, local, picks, sums, scratch.labels[worker], best, lowest, negligible)
-    iterate(_assign, _update, _slowed, trial, Schedule(1, _SLOW_PROGRESS * before / count, _MOST_ITERATIONS), 1.0)
+    iterate(_assign, _update, _slowed, trial, Schedule(1, _SLOW_PROGRESS * before / count, _MOST_ITERATIONS, 1.0), 1.0)
     moves.gains[m] = before - lowest[0]

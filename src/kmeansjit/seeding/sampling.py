@@ -4,7 +4,7 @@ A first sample goes by weight alone, which costs nothing, and misses small group
 that mattered. If it did, the next sample favors the rows that the first one's centers serve badly.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,11 +67,13 @@ def draw_at(rates: Floats, weights: Floats, rng: np.random.Generator) -> tuple[I
     return rows[order], np.concatenate([own, repeats * (total / count) / rates[drawn]])[order]
 
 
-def unforeseen_cost(sampled: Step, sample_sizes: Indices, whole: Step) -> float:
+def unforeseen_cost(sampled: Step, sample_sizes: Any, whole: Step) -> Any:
     """What all the rows cost beyond what a sample of them led one to expect, summed over the clusters.
 
-    A few rows say little of a costly cluster, so none answers for more than an average cluster's cost.
+    A few rows say little of a costly cluster, so none answers for more than an average cluster's cost. The arrays
+    may have a first axis of problems.
     """
-    means = np.divide(sampled.costs, sampled.weights, out=np.zeros(len(sample_sizes)), where=sampled.weights > 0)
+    means = np.divide(sampled.costs, sampled.weights, out=np.zeros(sample_sizes.shape), where=sampled.weights > 0)
     expected = whole.weights * means * (1 + _STANDARD_ERRORS / np.sqrt(np.maximum(sample_sizes, 1)))
-    return float(np.maximum(whole.costs - np.minimum(expected, sample_sizes * whole.costs.mean()), 0).sum())
+    most = sample_sizes * whole.costs.mean(axis=-1, keepdims=True)
+    return np.maximum(whole.costs - np.minimum(expected, most), 0).sum(axis=-1)

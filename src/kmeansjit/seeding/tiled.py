@@ -21,13 +21,17 @@ _LONGEST_CALL = 1e8
 
 
 class Sweep(NamedTuple):
-    """What a pass over the rows reads. ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) scratch."""
+    """What a pass over the rows reads. ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) scratch.
+
+    ``tried``, unless empty, keeps each candidate's costs by row, so that adding the best need not take them again.
+    """
 
     tiles: Array
     boxes: Boxes
     nearest: NearestCosts
     everyone: Array
     lists: Array
+    tried: Array
 
 
 @helper
@@ -51,7 +55,7 @@ def _mark_unimproved(
 @kernel
 def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
     """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[part]``."""
-    (tiles, boxes, nearest, everyone, lists), k = sweep, len(centers.values)
+    (tiles, boxes, nearest, everyone, lists, tried), k = sweep, len(centers.values)
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k + STRIP):
         for_tile[p] = p if p < k else 0
@@ -79,6 +83,8 @@ def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers
             while p < count:
                 costs = cost(tiles, t, centers, for_tile, p)
                 for _ in range(min(simd.depth_of(costs), count - p)):
+                    if len(tried):
+                        simd.store(tried, p * tried.shape[1] + t * LANES, simd.first_layer(costs))
                     lowered = simd.minimum(simd.convert(simd.first_layer(costs), np.float64), current)
                     costs = simd.rotated(costs)
                     if commit:
@@ -116,7 +122,8 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
         greedy.chosen[step] = greedy.drawn[0]
         if greedy.drawn[0] < 0:
             return
-        for commit in range(n_trials == 1, 2):
+        best, nearest, tried = 0, sweep.nearest, sweep.tried
+        for commit in range(n_trials == 1, 1 if len(tried) else 2):
             trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
             for p in range(len(trial.values)):
                 i = greedy.chosen[step] if commit else greedy.drawn[p]
@@ -130,7 +137,13 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
                 for section in range(len(gains)):
                     total += gains[section, p]
                 if total > most:
-                    most, greedy.chosen[step] = total, greedy.drawn[p]
+                    most, best, greedy.chosen[step] = total, p, greedy.drawn[p]
+        for t in range(len(tiles) if len(tried) else 0):
+            own = simd.convert(simd.load(tried, best * tried.shape[1] + t * LANES, LANES), np.float64)
+            simd.store(nearest.costs, t * LANES, simd.minimum(own, simd.load(nearest.costs, t * LANES, LANES)))
+            refresh_tile(nearest, t)
+        for node in range(len(greedy.running) if len(tried) else 0):
+            refresh_node(nearest, node)
 
 
 class TileCoverage(KeptCoverage):
@@ -144,7 +157,14 @@ class TileCoverage(KeptCoverage):
         if count > self._capacity:
             self._capacity, n_workers = count, workers_for(n * direct_cycles(d, count, self._compiled.feature_work))
             lists = per_worker(n_workers, (4, count + STRIP), np.int32)
-            self._sweep = Sweep(layout.tiles, layout.boxes, self._nearest, padded_range(count), lists)
+            self._sweep = Sweep(
+                layout.tiles,
+                layout.boxes,
+                self._nearest,
+                padded_range(count),
+                lists,
+                np.empty((0, 0), self._compiled.dtype),
+            )
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * direct_cycles(d, count, self._compiled.feature_work)
 

@@ -11,9 +11,9 @@ import numpy as np
 from kmeansjit.compiler import Array, Op, call_linked, helper, simd, subroutine
 from kmeansjit.costs import SQUARED, Centers
 from kmeansjit.data.subsets import copy_dense
-from kmeansjit.data.table import CHUNK, Dense
+from kmeansjit.data.table import CHUNK, Dense, load_chunk
 from kmeansjit.small.problem import LARGEST_SQUARES, Problem
-from kmeansjit.update.loop import Ending, Schedule, Step, iterate
+from kmeansjit.update.loop import READS_SHIFT, Ending, Schedule, Step, iterate
 from kmeansjit.update.sums import (
     COST,
     COUNT,
@@ -54,6 +54,7 @@ class _Run(NamedTuple):
 
     clusters: Clusters
     k: int
+    schedule: Schedule
     history: Array
     n_refills: Array
 
@@ -170,7 +171,7 @@ def refill(problem: Problem, report: Array, k: int) -> bool:
 
 @helper
 def _assign_and_record(run: _Run, iteration: int) -> Step:
-    (clusters, k, history, n_refills), problem = run, run.clusters.problem
+    (clusters, k, _, history, n_refills), problem = run, run.clusters.problem
     step = assign(clusters, k)
     if iteration <= len(history):
         history[iteration - 1, 0] = step.inertia * problem.method.cost_scale
@@ -191,8 +192,11 @@ def _update(run: _Run) -> tuple[float, bool]:
     for j in range(k):
         if method.radius:
             normalize_means(j, 0, means, problem.centers, method.radius, means)
-        shift += cost_between(problem, means, j, j)
-    simd.copy_into(simd.view(problem.centers, 0, k, problem.table.d), means)
+        shift += cost_between(problem, means, j, j) if run.schedule.rules & READS_SHIFT else 0.0
+    size = k * problem.table.d
+    for at in range(0, size, CHUNK):
+        mean, center = load_chunk(means, at, size - at), load_chunk(problem.centers, at, size - at)
+        simd.store_first(problem.centers, at, size - at, simd.fma(mean - center, run.schedule.stride - 1, mean))
     refilled = refill(problem, report, k)
     run.n_refills[0] += refilled
     return shift, refilled
@@ -204,7 +208,9 @@ def lloyd(stop: Op, clusters: Clusters, k: int, schedule: Schedule, history: Arr
     arena, mark = clusters.problem.arena, clusters.problem.arena[0]
     n_refills = simd.allocate(arena, np.intp, 1)
     simd.fill(n_refills, 0)
-    run = _Run(clusters, k, history, n_refills)
+    run = _Run(clusters, k, schedule, history, n_refills)
     ending = iterate(_assign_and_record, _update, stop, run, schedule, clusters.total_weight)
+    if schedule.stride != 1:
+        simd.copy_into(simd.view(clusters.problem.centers, 0, k, clusters.means.shape[1]), clusters.means)
     arena[0] = mark
     return ending

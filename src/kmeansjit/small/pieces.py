@@ -24,6 +24,7 @@ from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows
 from kmeansjit.small.problem import Problem, uniform
 from kmeansjit.update.medians import cluster_medians
 
+MOST_KEPT_TRIALS = 6
 _LARGEST_COST, _LEAST_COST = 1e150, 1e-30
 """Seeding caps costs at the first. Capped at the second, all rows that are not yet chosen are equally likely."""
 
@@ -153,7 +154,8 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     running, gains = simd.allocate(arena, np.float64, n_nodes), simd.allocate(arena, np.float64, n_parts, n_trials)
     no_boxes, lists = simd.view(zeros, 0, 0, 0, 0, 0), simd.allocate(arena, np.int32, 1, 4, n_trials + STRIP)
     trial = Centers(simd.allocate(arena, tiles, n_trials, d), centers.norms, params)
-    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists)
+    tried = simd.allocate(arena, tiles, n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0, len(tiles) * LANES)
+    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists, tried)
     add_best_rows(cost, 0, 0, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains))
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
         copy_dense(table, max(chosen[j - count], 0), problem.centers, j * d)

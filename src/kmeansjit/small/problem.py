@@ -83,6 +83,12 @@ def uniform(state: Array) -> float:
 
 
 @helper
+def seed_random(state: Array, seed: int, problem: int) -> None:
+    state[0] = seed
+    state[0] = int(uniform(state) * 2.0**53) + problem * 0x2545F4914F6CDD1D
+
+
+@helper
 def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
     """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
     (table, spans, _, scratch), euclidean = batch, method.cost == 0

@@ -107,7 +107,12 @@ class Recipe:
             schedule.max_iter,
             row_cycles(compiled, d, k),
         )
-        passing = max(52 if d == 1 else 18, 4 + 8 * (d + 1) * bool(method.rule), 20 * bool(method.center))
+        passing = max(
+            52 * (d == 1),
+            18 + min(n_trials + 1, pieces.MOST_KEPT_TRIALS) * method.tile_bytes,
+            4 + 8 * (d + 1) * bool(method.rule),
+            20 * bool(method.center),
+        )
         self._row_words = (d * method.tile_bytes + 8 + 8 * bool(method.cost) + passing) / 8
         by_center = (k + depth + 4) * (7 * (d + CHUNK) + 32 + n_trials)
         padding = self._row_words * LANES + 2.5 * NODE_ROWS + LISTED_MOVES + 768
@@ -168,7 +173,7 @@ class Recipe:
 
         A problem whose inertia is NaN is left to the driver. ``advance`` is told how many more are done.
         """
-        words, histories = self._history_words(spans[:, 4].mean()), dict[int, Floats]()
+        words, histories = self._history_words(spans[:, 4].sum() / max(len(spans), 1)), dict[int, Floats]()
         n_passes = _USUAL_PASSES * self.settings.n_init * (1 + 2 * self.settings.patience)
         while len(spans):
             (batch, cycles), out = (
@@ -191,7 +196,7 @@ def label_many(
     compiled: CompiledMetric, table: Dense, spans: Indices, centers: Floats, k: int, labels: Indices
 ) -> None:
     """``centers`` is flat, with k for each problem. Rows with no finite cost get -1."""
-    method, idle = method_of(compiled, CenterForm(), dtype := table.values.dtype.type, None), Schedule(0, 0.0, 0)
+    method, idle = method_of(compiled, CenterForm(), dtype := table.values.dtype.type, None), Schedule(0, 0.0, 0, 1.0)
     settings = Settings(k, 1, -1, idle, idle, 0, 0, 0.0, True, 1, method)
     batch, _ = Recipe(label_problems, settings, {}, compiled, CenterForm(), dtype, table.d)._batch(
         table, spans, centers, 2, 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
 from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
-from kmeansjit.small.problem import Batch, Method, Problem, load, uniform
+from kmeansjit.small.problem import Batch, Method, Problem, load, seed_random, uniform
 from kmeansjit.update.loop import Ending, Schedule
 from kmeansjit.update.sums import COST, COUNT, WEIGHT
 
@@ -25,6 +25,11 @@ SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
 _FINEST_COST = 1e-8
 """Of the farthest center's cost from the middle. Below this mean cost, seeding's float32 cannot resolve a cluster."""
+
+
+def by_cluster(summaries: Array, k: int) -> Array:
+    """The sizes, weights, inertias and first numbers, from one summary or from many."""
+    return summaries[..., HEADER : HEADER + 4 * k].reshape(*summaries.shape[:-1], 4, k).swapaxes(0, -2)
 
 
 class Settings(NamedTuple):
@@ -104,10 +109,14 @@ def _refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) ->
     partners, mark = simd.allocate(arena, np.intp, k + depth), arena[0]
     simd.copy_into(best, centers)
     while idle < settings.patience and inertia > 0:
-        call_linked(problem.method.add_centers, k + depth, problem, k, max(settings.n_trials, 2))
+        call_linked(problem.method.add_centers, k + depth, problem, k, 1 + (idle == 0) * max(settings.n_trials, 1))
         arena[0] = mark
         lloyd(stop, clusters, k + depth, settings.rough, unrecorded)
         _merge_costs(problem, report, k + depth, partners, costs)
+        if idle % 2:  # the cheapest merge may only undo the addition
+            costs[int(uniform(problem.random) * k)], partners[k] = 0, k
+            for j in range(k):
+                partners[j] = j
         _remove(problem, report, k, depth, partners, costs)
         after = lloyd(stop, clusters, k, settings.rough, unrecorded).inertia
         if after < inertia * (1 - settings.worthwhile):
@@ -222,8 +231,7 @@ def fit_problems(
     summary, shown = simd.view(out.summaries, b * width, width), simd.view(out.centers, b * k * d, k, d)
     clusters, summary[INERTIA], summary[N_ITER] = clusters_of(problem, status), np.nan, 0
     if problem.scaling.scale > 0:
-        problem.random[0] = seed
-        problem.random[0] = int(uniform(problem.random) * 2.0**53) + b * 0x2545F4914F6CDD1D
+        seed_random(problem.random, seed, b)
         start = simd.view(batch.starts, b * k * d if len(batch.starts) > k * d else 0, min(k * d, len(batch.starts)))
         words, line = out.histories.shape[1], settings.history_width
         ending = _fit(

@@ -9,6 +9,9 @@ import numpy as np
 
 from kmeansjit.compiler import Op, helper
 
+READS_SHIFT = 2
+"""The bit of the stopping rule that reads ``shift``, which is otherwise not worth finding."""
+
 
 class Step(NamedTuple):
     inertia: float
@@ -16,11 +19,12 @@ class Step(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """``rules`` has a bit for each stopping rule that is in force."""
+    """``rules`` has a bit for each stopping rule that is in force. Centers move ``stride`` times as far as their means."""
 
     rules: int
     tol: float
     max_iter: int
+    stride: float
 
 
 class _Rows(NamedTuple):

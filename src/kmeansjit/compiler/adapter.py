@@ -4,6 +4,7 @@ Compiling is most of a first fit's time. ``pipeline`` imports this only for the 
 has a public counterpart of each public function here.
 """
 
+import copy
 import operator
 import pickle
 import sys
@@ -15,18 +16,41 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba import types
-from numba.core import cgutils, compiler, targetconfig, typed_passes, untyped_passes
+from numba.core import cgutils, compiler, lowering, targetconfig, typed_passes, untyped_passes
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
+from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu import CPUContext
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
 from kmeansjit.compiler import cache as disk
 from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, extent
+
+
+class _PlainLower(lowering.Lower):
+    """Plain code counts no references, so nothing has to happen when a variable dies."""
+
+    def delvar(self, name: str) -> None:
+        pass
+
+    def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
+        self._alloca_var(name, self.typeof(name))
+        if name in self._singly_assigned_vars:
+            self._blk_local_varmap[name] = value
+        else:
+            self.builder.store(value, self.getvar(name))
+
+    def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
+        return cgutils.alloca_once(self.builder, lltype, name=name)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _PlainLowering(typed_passes.NativeLowering):
+    _name, lowering_class = "kmeansjit_lowering", _PlainLower
+
 
 _PLAIN_PASSES = (
     untyped_passes.TranslateByteCode,
@@ -36,7 +60,7 @@ _PLAIN_PASSES = (
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
     typed_passes.AnnotateTypes,
-    typed_passes.NativeLowering,
+    _PlainLowering,
     typed_passes.NoPythonBackend,
 )
 
@@ -65,8 +89,23 @@ class _LinkOnly(JITCodeLibrary):
         self._finalized = True
 
 
+class _Unlinked(_LinkOnly):
+    """It only lists its callees. Numba would copy each helper again at every level of the calls above it."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.callees: dict[Any, None] = {}
+
+    def add_linking_library(self, library: Any) -> None:
+        self.callees |= {library: None} | getattr(library, "callees", {})
+
+
 class _OptimizedOnce(JITCodeLibrary):
     """Numba optimizes three times over and widens loops, which gains nothing for kernels vectorized by hand."""
+
+    def add_linking_library(self, library: Any) -> None:
+        for one in library, *getattr(library, "callees", {}):
+            super().add_linking_library(one)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -146,6 +185,20 @@ def _plain_context() -> Any:
     return context
 
 
+@cache
+def _plain_typing() -> Any:
+    """It remembers signatures. For each operator, Numba otherwise tries all its rules for arrays again."""
+    typing, known = copy.copy(cpu_target.typing_context), dict[Any, Any]()
+
+    def resolve(function: Any, args: Any, keywords: Any) -> Any:
+        if known.get(key := (function, tuple(args), tuple(dict(keywords).items()))) is None:
+            known[key] = cpu_target.typing_context.resolve_function_type(function, args, keywords)
+        return known[key]
+
+    typing.resolve_function_type = resolve
+    return typing
+
+
 def compile_for_inlining(
     function: Callable[..., Any], args: tuple[types.Type, ...], plain: bool, always: bool = True
 ) -> Any:
@@ -154,10 +207,11 @@ def compile_for_inlining(
     flags.forceinline = always
     flags.nrt, flags.error_model, flags.no_rewrites = False, "numpy", plain  # ``raise`` needs rewrites
     with global_compiler_lock, targetconfig.ConfigStack().enter(flags.copy()):
-        library, pipeline = new_library(function.__name__), _PlainCompiler if plain else compiler.Compiler
-        result = compiler.compile_extra(
-            cpu_target.typing_context, context, function, args, None, flags, {}, library, pipeline
+        library = (_Unlinked if plain else _LinkOnly)(context.codegen(), function.__name__)
+        typing, pipeline = (
+            (_plain_typing(), _PlainCompiler) if plain else (cpu_target.typing_context, compiler.Compiler)
         )
+        result = compiler.compile_extra(typing, context, function, args, None, flags, {}, library, pipeline)
         library._ensure_finalized()
     return result
 

@@ -130,12 +130,18 @@ def assign(clusters: Clusters, k: int) -> Step:
     return Step(inertia, any_changed)
 
 
+@subroutine
+def _squared_distance(points: Array, i: int, centers: Array, j: int) -> float:
+    none = simd.view(points, 0, 0)
+    return _squared_row(Dense(points, none, none, 1, points.shape[1]), i, Centers(centers, none, none), j)
+
+
 @helper
 def cost_between(problem: Problem, points: Array, i: int, j: int) -> float:
     """From a row of float64 ``points`` to center ``j``."""
-    d, none, mark = problem.table.d, simd.view(problem.costs, 0, 0), problem.arena[0]
+    d, mark = problem.table.d, problem.arena[0]
     if not problem.method.cost:
-        return _squared_row(Dense(points, none, none, 1, d), i, Centers(problem.centers, none, none), j)
+        return _squared_distance(points, i, problem.centers, j)
     out = simd.allocate(problem.arena, np.float64, 1)
     call_linked(problem.method.cost, 0, problem, simd.view(points, i * d, d), simd.view(problem.centers, j * d, d), out)
     problem.arena[0] = mark

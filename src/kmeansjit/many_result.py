@@ -18,8 +18,9 @@ from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.checks import check_values
 from kmeansjit.data.problems import Grouping, Problems, problems_of
 from kmeansjit.data.table import NOTHING
-from kmeansjit.result import Result, history_of
+from kmeansjit.result import Result
 from kmeansjit.small.recipe import MEDIUM_CYCLES, label_many, row_cycles
+from kmeansjit.small.search import history_of
 from kmeansjit.small.spans import spanned
 
 

@@ -215,13 +215,7 @@ def recipe_for(
 
     ``algorithm`` must not change what a seed draws, so it takes a fit to the driver only if ``init`` is an array.
     """
-    if (
-        type(rows) is not MemoryRows
-        or rows.sparse
-        or given.trim
-        or given.has_size_limits
-        or schedule.deadline < math.inf
-    ):
+    if type(rows) is not MemoryRows or not rows.is_plain or schedule.deadline < math.inf:
         return None
     if rows.n_rows * row_cycles(rows.compiled, rows.n_features, given.n_clusters) > most_cycles:
         return None

@@ -23,7 +23,7 @@ from kmeansjit.data.frames import check_names, feature_names
 from kmeansjit.data.subsets import take
 from kmeansjit.registry import manager
 from kmeansjit.small.recipe import Recipe
-from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
+from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster, history_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,14 +172,6 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without the rows' labels, to an ``.npz`` file that ``kmeansjit.load`` opens."""
         storage.write(self._fields(), path)
-
-
-def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[Iteration]:
-    """From the compiled loop's record, in which center ``order[j]`` is the one that ended as ``j``."""
-    lines = lines.reshape(-1)[: n_iter * width].reshape(n_iter, width)
-    if width == 1:
-        return [Iteration(inertia, None) for inertia in lines[:, 0].tolist()]
-    return [Iteration(float(line[0]), line[1:].reshape(len(order), -1)[order.astype(np.intp)]) for line in lines]
 
 
 def unpacked(summary: Floats, lines: Floats, width: int, k: int) -> dict[str, Any]:

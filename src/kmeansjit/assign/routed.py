@@ -46,9 +46,9 @@ class RoutedEngine(Engine):
 
     replaceable = False
 
-    def __init__(self, layout: Layout, compiled: CompiledMetric, k: int, tree: Tree) -> None:
+    def __init__(self, layout: Layout, compiled: CompiledMetric, k: int, tree: Tree, leaves: Indices | None) -> None:
         super().__init__(layout, compiled, k)
-        self.labels[:] = label_by_tree(self.table, compiled, tree)
+        self.labels[:] = label_by_tree(self.table, compiled, tree) if leaves is None else leaves
 
     def assign(self, centers: Centers) -> None:
         return

@@ -39,7 +39,10 @@ class RowwiseEngine(Engine):
 
     @classmethod
     def price(cls, job: Job) -> Price | None:
-        few = job.n * rowwise_cycles(row_width(job.rows.table), job.k) < PRICES.call + 8 * job.k * job.d
+        few = (
+            job.n * rowwise_cycles(row_width(job.rows.table), job.k)
+            < PRICES.call + (1 if job.compiled.sparse else 8) * job.k * job.d
+        )
         return Price(0, 0) if not job.rows.kept and (few or job.compiled.whole_rows) else None
 
     def assign(self, centers: Centers) -> None:

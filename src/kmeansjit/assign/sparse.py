@@ -5,12 +5,13 @@ import numpy as np
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.assign.tiles import in_panels
+from kmeansjit.assign.scaling import unscaled
+from kmeansjit.assign.tiles import Tiling, pack_tiles
 from kmeansjit.compiler import LANES, Array, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.sparse import NORM, expanded_costs, squared_sparse
-from kmeansjit.data.table import Sparse, row_width, scale_of
+from kmeansjit.data.table import Sparse, dense, row_width, scale_of
 
 
 @kernel
@@ -55,20 +56,21 @@ class SparseEngine(Engine):
     @classmethod
     def price(cls, job: Job) -> Price | None:
         n_panels = ceil_div(job.k, LANES)
-        filling = 3 * job.d * LANES * n_panels / job.n
+        filling = job.d * LANES * n_panels / job.n
         return Price(0, filling + _cycles(row_width(job.rows.table), n_panels)) if job.compiled.sparse else None
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
         n_panels = ceil_div(k, LANES)
         self._cycles = _cycles(row_width(self.table), n_panels)
-        self._panels = aligned((n_panels, self.table.d, LANES), float, zeroed=True)
+        self._panels = aligned((n_panels, self.table.d, LANES), float)
         self._norms = np.full(n_panels * LANES, np.inf)
         self._scratch = per_worker(workers_for(self.table.n * self._cycles), (n_panels * LANES,), float)
 
     def assign(self, centers: Centers) -> None:
         self._norms[: self.k] = centers.norms[NORM]
-        panels = in_panels(centers.values, self._panels)
+        panels, tiling = self._panels, Tiling(self._panels, unscaled(self.table.d), True, True)
+        pack_tiles.each(len(panels), LANES * self.table.d, dense(centers.values), tiling)
         label_sparse.each(
             self.table.n, self._cycles, self.table, centers, panels, self._norms, self._scratch, self.labels
         )

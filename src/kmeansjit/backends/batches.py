@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.contracts import CenterRule, Floats, Indices, Rows, Step
+from kmeansjit.costs import CompiledMetric
+from kmeansjit.data.table import Table
+from kmeansjit.small import stream
 
 _SETTLED_ROWS = 10
 """Rows for each cluster between one look for starved centers and the next."""
@@ -23,12 +26,26 @@ class Memory:
         return SimpleNamespace, (), vars(self)
 
 
+def compiled_step(
+    compiled: CompiledMetric, table: Table, centers: Any, memory: Memory, starving: float, rng: np.random.Generator
+) -> stream.Stream:
+    """What ``Batches`` and the driver do with one batch, in one call."""
+    judged, radius = (
+        memory.rows_seen + table.n >= _SETTLED_ROWS * len(centers),
+        getattr(compiled.metric.center, "radius", 0),
+    )
+    seed = int(rng.bit_generator.random_raw()) >> 1
+    found = stream.step(compiled, table, centers, memory.counts, float(radius), float(starving * judged), seed)
+    memory.counts, memory.rows_seen = found.counts, 0 if judged else memory.rows_seen + table.n
+    return found
+
+
 class Batches(Rows):
     """A step's inertia is that of its batch. A center whose count is below ``starving`` times the largest is
     reported empty, so that the driver moves it to a row of the batch, unless its few rows are far from all others."""
 
     def __init__(
-        self, like: Rows, next_batch: Callable[[], Rows], memory: Memory, starving: float, rng: np.random.Generator
+        self, like: Rows, next_batch: Callable[[], Any], memory: Memory, starving: float, rng: np.random.Generator
     ) -> None:
         self.metric, self.dtype, self.n_rows, self.n_features = like.metric, like.dtype, like.n_rows, like.n_features
         self._batch, self._next_batch, self._memory, self._starving, self._rng = like, next_batch, memory, starving, rng
@@ -41,7 +58,7 @@ class Batches(Rows):
         memory.rows_seen += batch.n_rows
         weights = memory.counts + step.weights.max()  # positive, and never the same twice
         if memory.rows_seen >= _SETTLED_ROWS * len(centers):
-            starved = np.flatnonzero(memory.counts < self._starving * memory.counts.max())
+            starved = np.flatnonzero(stream.is_starved(memory.counts, memory.counts.max(), self._starving))
             starved = starved[~self._is_needed(starved, centers, step)][: batch.n_rows // 2]
             weights[starved], memory.rows_seen = 0, 0
             memory.counts[starved] = memory.counts[weights > 0].min()
@@ -56,7 +73,7 @@ class Batches(Rows):
         moved.expect(1)
         moved.assign(staying)
         gaps = np.asarray(moved.on_host(moved.costs(staying)))
-        return counts[starved] * gaps > counts.mean() * step.inertia / self.total_weight
+        return stream.is_needed(counts[starved], gaps, counts.mean(), step.inertia / self.total_weight)
 
     def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
         return rule.merge((centers, self._before), self._batch.summarize(rule, centers))
@@ -80,3 +97,17 @@ class Batches(Rows):
 
     def sizes(self, centers: Floats) -> Indices:
         return self._batch.sizes(centers)
+
+
+class CompiledBatches(Batches):
+    """Each assignment takes a whole compiled step, on the table that ``next_batch`` gives, and leaves nothing to refill."""
+
+    def assign(self, centers: Floats) -> Step:
+        compiled, table = self._batch.compiled, self._next_batch()  # type: ignore[attr-defined]
+        self._found = compiled_step(compiled, table, centers, self._memory, self._starving, self._rng)
+        weights, costs = self._found.report
+        self.total_weight = float(np.add.reduce(weights))
+        return Step(float(np.add.reduce(costs)), True, self._found.counts + self.total_weight, costs)
+
+    def summarize(self, rule: CenterRule[Any], centers: Floats) -> Any:
+        return self._found.moved, self._found.counts

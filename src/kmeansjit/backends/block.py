@@ -29,17 +29,20 @@ _MATRIX_SIZE = 1 << 16
 
 
 class Labeling(NamedTuple):
-    """How rows get their labels. With a ``tree``, they descend it. ``lean`` stores nothing as large as the rows."""
+    """How rows get their labels. They descend any ``tree``, unless their ``leaves`` are given.
+
+    ``lean`` stores nothing as large as the rows."""
 
     algorithm: str = "auto"
     trim: float = 0.0
     limits: SizeLimits | None = None
     tree: Tree | None = None
     lean: bool = False
+    leaves: Indices | None = None
 
     def special_engine(self, rows: Layout, compiled: CompiledMetric, k: int) -> Engine | None:
         if self.tree is not None:
-            return RoutedEngine(rows, compiled, k, self.tree)
+            return RoutedEngine(rows, compiled, k, self.tree, self.leaves)
         return SizedEngine(rows, compiled, self.limits) if self.limits and self.limits.n_clusters == k else None
 
 

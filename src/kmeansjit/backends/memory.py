@@ -95,6 +95,8 @@ class MemoryRows(Rows):
         self.table, self.metric, self.dtype = table, dataset.metric, dataset.dtype
         self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, dataset.table.n
         self.sparse = compiled.sparse
+        self.is_plain = not (self.sparse or labeling.trim or labeling.limits or labeling.tree)
+        """Whether they are dense, and each takes its nearest center."""
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
         self._unassign()
 
@@ -108,9 +110,9 @@ class MemoryRows(Rows):
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
         return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self.compiled)
 
-    def routed(self, tree: Tree) -> MemoryRows:
-        """The same rows, labeled by the leaves that they reach."""
-        return MemoryRows(self._input, Labeling(tree=tree), self.compiled)
+    def routed(self, tree: Tree, labels: Indices | None = None) -> MemoryRows:
+        """The same rows, labeled by the leaves that they reach. Those ``labels`` may be known already."""
+        return MemoryRows(self._input, Labeling(tree=tree, leaves=labels), self.compiled)
 
     def take(self, indices: Indices) -> Floats:
         return take(self.table, row_indices(indices, self.n_rows))

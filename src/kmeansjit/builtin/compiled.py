@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin import centers, minimizers, seeders, stopping
 from kmeansjit.builtin.line import line_optimum
 from kmeansjit.builtin.swaps import SwapSearch
 from kmeansjit.compiler.authored import center_function
-from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.contracts import Floats, Metric, Rows, Seeder, Step, time_left
 from kmeansjit.contracts.metric import arity
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.table import Table
+from kmeansjit.data.table import NOTHING, Table, as_floats
 from kmeansjit.driver import Plan, Schedule
 from kmeansjit.small import pieces
 from kmeansjit.small.line import solve_line
-from kmeansjit.small.recipe import CenterForm, Recipe, method_of
-from kmeansjit.small.search import Settings, fit_problems
+from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, method_of, row_cycles
+from kmeansjit.small.search import INERTIA, Settings, by_cluster, fit_problems
 from kmeansjit.update import loop
 
 _ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)
@@ -74,7 +75,7 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     if (
         n_trials is None
         or not all(rules.values())
-        or schedule.deadline < math.inf
+        or min(schedule.deadline, time_left()) < math.inf
         or (refiner not in (None, swaps, line_optimum))
     ):
         return None
@@ -99,3 +100,21 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
         method_of(compiled, center, dtype := float_dtype(table), seeding),
     )
     return Recipe(fit_problems.using(stopping.fired), settings, rules, compiled, center, dtype, table.d)
+
+
+def quick_fit(
+    rows: Rows, plan: Plan, rng: np.random.Generator, most_cycles: float = SMALL_CYCLES
+) -> tuple[Floats, Step] | None:
+    """For a fit within a fit: its centers and their assignment, or None if it is not for the compiled loop."""
+    if (
+        type(rows) is not MemoryRows
+        or not rows.is_plain
+        or rows.n_rows * row_cycles(rows.compiled, rows.n_features, plan.n_clusters) > most_cycles
+    ):
+        return None
+    if not (recipe := recipe_of(plan, rows.compiled, rows.table)) or not (
+        fitted := recipe.fit_one(as_floats(rows.table), NOTHING, int(rng.integers(2**63)))
+    ):
+        return None
+    _, weights, costs, _ = by_cluster(fitted.summaries[0], recipe.k)
+    return fitted.centers.astype(float), Step(fitted.summaries.item(INERTIA), True, weights, costs)

@@ -3,64 +3,161 @@
 import heapq
 import math
 from collections.abc import Callable
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kmeansjit import driver
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.compiled import quick_fit, recipe_of
 from kmeansjit.builtin.seeders import plusplus, random_rows
 from kmeansjit.builtin.stopping import SLOWING
-from kmeansjit.contracts import Floats, Indices, Rows, Step, Tree, time_left
-from kmeansjit.driver import Schedule, lloyd, update_centers
+from kmeansjit.compiler import in_threads
+from kmeansjit.contracts import Floats, Indices, Rows, Seeder, Step, Tree, time_left
+from kmeansjit.data.table import Dense
+from kmeansjit.driver import Plan, Run, Schedule, lloyd, update_centers
+from kmeansjit.small.halving import Halver
+from kmeansjit.small.recipe import SMALL_CYCLES
+from kmeansjit.small.search import FIRED, INERTIA, N_ITER, by_cluster, history_of
 
 _QUICK = Schedule(SLOWING, tol=1e-2, max_iter=6)
+_QUICK_PLAN = Plan(2, Seeder(plusplus), _QUICK, _QUICK, 1, finish=False, tolerated_miss=0.03)
+_QUICK_CYCLES = 4 * SMALL_CYCLES
+_SAMPLE_ROWS = 2048
+"""A much larger cluster is halved on a sample of this size."""
+_LIKELY_SHARE = 0.5
+"""Leaves with this share of the cost of the next to be halved are halved with it, in case their turn comes."""
 _FLAT_UP_TO = 24
 """So few centers are found at once."""
 _MISALLOTTED = 0.2
 """If other shares of the centers promise to lower the inertia by this much, the two levels have failed."""
 
 
-def bisect(
-    rows: Rows, n_clusters: int, halve: Callable[[Rows], tuple[Floats, Step]], by: Literal["costs", "weights"]
-) -> Tree:
-    """Split the leaf with most cost or weight, until there are enough or none can be split.
+class _Halves(NamedTuple):
+    """``parts`` are the two sides' rows, in whatever form the halving takes them."""
 
-    ``halve`` returns two centers and their assignment. Splitting also ends when time is up.
-    """
+    centers: Floats
+    step: Step
+    parts: Any
+    run: Run
+
+
+class Bisection(NamedTuple):
+    """``runs`` has one for each halving, and ``labels`` are the rows' if they are known."""
+
+    tree: Tree
+    runs: list[Run]
+    labels: Indices | None = None
+
+
+type _Halving = Callable[[list[Any]], list[_Halves | None]]
+"""Given parts, most urgent first, it halves one or more of them. None is for a part of one row."""
+
+
+def _grow(rows: Rows, root: Any, n_clusters: int, halve: _Halving, by: str) -> tuple[Bisection, list[Any]]:
+    """With each leaf's part."""
     rows.expect(2)
     rows.assign(center := rows.take(np.zeros(1, np.intp)))
     step = rows.assign(center := update_centers(rows, center))
+    rows.expect(0)
     children, centers, weights, costs = [[-1, -1]], [center[0]], step.weights.tolist(), step.costs.tolist()
-    waiting = [(0.0, 0, rows)]
-    while waiting and len(children) < 2 * n_clusters - 1 and time_left() > 0:
-        _, node, part = heapq.heappop(waiting)
-        if part.n_rows < 2 or not costs[node]:
+    waiting, parts, ready, runs = [(0.0, 0)], {0: root}, dict[int, _Halves | None](), []
+    while waiting and (missing := n_clusters - 1 - len(runs)) and time_left() > 0:
+        urgency, node = heapq.heappop(waiting)
+        if costs[node] and node not in ready:
+            soon = [other for own, other in heapq.nsmallest(missing // 2, waiting) if own <= _LIKELY_SHARE * urgency]
+            nodes = [node, *(other for other in soon if costs[other] and other not in ready)]
+            ready |= zip(nodes, halve([parts[one] for one in nodes]), strict=False)
+        if (halves := ready.pop(node, None)) is None or not halves.step.weights.all():
             continue
-        pair, step = halve(part)
-        if not step.weights.all():
-            continue
-        children[node] = [len(children), len(children) + 1]
-        for side, half in enumerate(part.split(pair)):
-            assert half is not None
-            heapq.heappush(waiting, (-getattr(step, by)[side], len(children) + side, half))
+        children[node], parts[node] = [len(children), len(children) + 1], None
+        for side, child in enumerate(children[node]):
+            parts[child] = halves.parts[side]
+            heapq.heappush(waiting, (-getattr(halves.step, by)[side], child))
         children += [[-1, -1], [-1, -1]]
-        centers, weights, costs = [*centers, *pair], weights + step.weights.tolist(), costs + step.costs.tolist()
+        centers += list(halves.centers)
+        weights, costs, runs = (
+            weights + halves.step.weights.tolist(),
+            costs + halves.step.costs.tolist(),
+            [*runs, halves.run],
+        )
     leaves, pending = [], [0]
     while pending:
         if children[node := pending.pop()][0] < 0:
             leaves.append(node)
         else:
             pending += children[node][::-1]
-    return Tree(np.array(children), np.array(centers), np.array(weights), np.array(costs), np.array(leaves))
+    tree = Tree(np.array(children), np.array(centers), np.array(weights), np.array(costs), np.array(leaves))
+    return Bisection(tree, runs), [parts[leaf] for leaf in leaves]
+
+
+class _NotCompiledError(Exception):
+    """A cluster needs the driver's care."""
+
+
+def _bisect_compiled(rows: MemoryRows, n_clusters: int, plan: Plan, by: str, rng: np.random.Generator) -> Bisection:
+    """A part is a stretch of the halver's rows."""
+    plans = plan, plan._replace(seeder=plan.reseeder or plan.seeder)
+    recipe, careful = (recipe_of(one, rows.compiled, rows.table) for one in plans)
+    if recipe is None or careful is None or not isinstance(rows.table, Dense):
+        raise _NotCompiledError
+    halver = Halver(rows.table, recipe, careful, _SAMPLE_ROWS, plan.tolerated_miss)
+
+    def halve(parts: list[range]) -> list[_Halves | None]:
+        if not (
+            found := halver.halve(*np.array([(part.start, len(part)) for part in parts]).T, int(rng.integers(2**63)))
+        ):
+            raise _NotCompiledError
+        (centers, _, summaries, _), histories, halves = found[0], found[1], list[_Halves | None]()
+        for m, (part, summary) in enumerate(zip(parts, summaries, strict=True)):
+            (sizes, weights, costs, order), pair, fired = (
+                by_cluster(summary, 2),
+                centers[2 * m : 2 * m + 2].astype(float),
+                int(summary[FIRED]),
+            )
+            step, history = (
+                Step(summary[INERTIA], True, weights, costs),
+                history_of(histories[m], 1, int(summary[N_ITER]), order),
+            )
+            run = Run(pair, step, recipe.stopped_by(fired), fired > 0, history)
+            halves.append(_Halves(pair, step, (part[: int(sizes[0])], part[int(sizes[0]) :]), run))
+        return halves
+
+    found, leaves = _grow(rows, range(rows.n_rows), n_clusters, halve, by)
+    labels = np.empty(rows.n_rows, np.int32)
+    labels[halver.order] = np.arange(len(leaves), dtype=np.int32).repeat([*map(len, leaves)])
+    return found._replace(labels=labels)
+
+
+def bisect(
+    rows: Rows, n_clusters: int, plan: Plan, by: Literal["costs", "weights"], rng: np.random.Generator
+) -> Bisection:
+    """Halve the leaf with most cost or weight by this plan, until there are enough, none can be split or time is up."""
+    if type(rows) is MemoryRows and rows.is_plain and rows.compiled.feature_work <= 8:
+        with suppress(_NotCompiledError):
+            return _bisect_compiled(rows, n_clusters, plan, by, rng)
+
+    def halve(parts: list[Rows]) -> list[_Halves | None]:
+        if (part := parts[0]).n_rows < 2:
+            return [None]
+        sample_size = _SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS and part.offers("sample") else None
+        run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), rng)
+        return [_Halves(outcome.centers, outcome.step, part.split(outcome.centers), run)]
+
+    return _grow(rows, rows, n_clusters, halve, by)[0]
 
 
 def _quick_centers(rows: Rows, n_clusters: int, rng: np.random.Generator) -> tuple[Floats, Step]:
+    if found := quick_fit(rows, _QUICK_PLAN._replace(n_clusters=n_clusters), rng, _QUICK_CYCLES):
+        return found
     centers = lloyd(rows, plusplus(rows, n_clusters, rng), _QUICK).centers
     return centers, rows.assign(centers)
 
 
 def bisecting(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     """The leaves of a tree that halves its costliest cluster again and again (Steinbach et al., 2000)."""
-    tree = bisect(rows, n_clusters, lambda part: _quick_centers(part, 2, rng), "costs")
+    tree = bisect(rows, n_clusters, _QUICK_PLAN, "costs", rng).tree
     missing = n_clusters - len(leaves := tree.centers[tree.leaves])
     return np.vstack([leaves, random_rows(rows, missing, rng)]) if missing else leaves
 
@@ -87,16 +184,22 @@ def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         return plusplus(rows, n_clusters, rng)
     coarse, step = _quick_centers(rows, math.isqrt(n_clusters), rng)
     shares = _shares(step.costs, rows.n_features, n_clusters)
-    found, costs = [], np.zeros(len(coarse))
-    for j, (share, part) in enumerate(zip(shares.tolist(), rows.split(coarse), strict=True)):
-        if part is None:
-            found.append(np.tile(coarse[j], (share, 1)))
-        elif time_left() <= 0:
-            found.append(plusplus(part, share, rng))
-        else:
-            centers, step = _quick_centers(part, share, rng)
-            found.append(centers)
+    parts, rngs, costs = (
+        rows.split(coarse),
+        [*map(np.random.default_rng, rng.integers(2**63, size=len(coarse)))],
+        np.zeros(len(coarse)),
+    )
+    found = [np.tile(center, (share, 1)) for center, share in zip(coarse, shares.tolist(), strict=True)]
+
+    def cluster(j: int) -> None:
+        if (part := parts[j]) is not None and time_left() <= 0:
+            found[j] = plusplus(part, len(found[j]), rngs[j])
+        elif part is not None:
+            found[j], step = _quick_centers(part, len(found[j]), rngs[j])
             costs[j] = step.costs.sum()
+
+    together = type(rows) is MemoryRows and time_left() == math.inf
+    in_threads(cluster, (-shares).argsort().tolist(), together * rows.n_rows * rows.n_features * len(coarse))
     if _is_misallotted(costs, shares, rows.n_features) and time_left() > 0:
         return plusplus(rows, n_clusters, rng)
     return np.concatenate(found)

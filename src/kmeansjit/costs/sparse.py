@@ -5,6 +5,8 @@ a large column, such as a year, that subtraction would lose the digits. So each 
 whose sums are exact, and a small rest (Rump, Ogita and Oishi, "Accurate Floating-Point Summation", 2008).
 """
 
+import numpy as np
+
 from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, simd
 from kmeansjit.costs.reference import Centers
 from kmeansjit.data.table import CHUNK, Sparse, load_chunk, scale_of
@@ -19,11 +21,11 @@ def measure_norms(j: int, worker: int, centers: Array, norms: Array) -> None:
     d = centers.shape[1]
     total = coarse = fine = nonzero = simd.full(CHUNK, 0.0)
     for f in range(0, d, CHUNK):
-        values = load_chunk(centers, j * d + f, d - f)
+        values = simd.convert(load_chunk(centers, j * d + f, d - f), np.float64)
         total = simd.fma(values, values, total)
     splitter = 2 * simd.sum_lanes(total)
     for f in range(0, d, CHUNK):
-        values = load_chunk(centers, j * d + f, d - f)
+        values = simd.convert(load_chunk(centers, j * d + f, d - f), np.float64)
         high = (values * values + splitter) - splitter
         coarse, fine = coarse + high, fine + (values * values - high)
         nonzero = simd.where(values != 0, nonzero + 1, nonzero)
@@ -38,7 +40,7 @@ def _unstored_cost(table: Sparse, i: int, centers: Centers, j: int, stored: floa
     norms, start, stop = centers.norms, table.starts[i], table.starts[i + 1]
     coarse, fine, nonzero = norms[COARSE, j], norms[FINE, j], norms[NONZERO, j]
     for s in range(start, stop):
-        value = centers.values[j, table.indices[s]]
+        value = np.float64(centers.values[j, table.indices[s]])
         high = (value * value + norms[SPLITTER, j]) - norms[SPLITTER, j]
         coarse, fine, nonzero = coarse - high, fine - (value * value - high), nonzero - (value != 0)
     if nonzero == 0:
@@ -50,7 +52,7 @@ def _unstored_cost(table: Sparse, i: int, centers: Centers, j: int, stored: floa
         if s < stop and table.indices[s] == f:
             s += 1
         else:
-            rest += centers.values[j, f] * centers.values[j, f]
+            rest += np.float64(centers.values[j, f]) ** 2
     return rest
 
 
@@ -61,7 +63,7 @@ def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
     if scale == 0:
         return 2.0  # a row with no direction is at right angles to every center
     for s in range(table.starts[i], table.starts[i + 1]):
-        center = centers.values[j, table.indices[s]]
+        center = np.float64(centers.values[j, table.indices[s]])
         gap = simd.read(table.values, s) * scale - center
         stored += gap * gap
         covered += center * center
@@ -77,7 +79,8 @@ def expanded_costs(table: Sparse, i: int, panels: Array, norms: Array, p: int) -
     scale, square, dots = scale_of(table, i), 0.0, simd.full(LANES, 0.0)
     for s in range(table.starts[i], table.starts[i + 1]):
         x = simd.read(table.values, s) * scale
-        dots = simd.fma(simd.load(panels, (p * table.d + table.indices[s]) * LANES, LANES), x, dots)
+        centers = simd.load(panels, (p * table.d + table.indices[s]) * LANES, LANES)
+        dots = simd.fma(simd.convert(centers, np.float64), x, dots)
         square += x * x
     squares = simd.load(norms, p * LANES, LANES) + square
     return simd.fma(dots, -2, squares), squares

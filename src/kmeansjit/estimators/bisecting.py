@@ -9,15 +9,13 @@ from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.builtin.trees import bisect
-from kmeansjit.contracts import Floats, Rows, Seeder, Step
+from kmeansjit.contracts import Seeder
 from kmeansjit.estimators.base import CentersEstimator
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.planning import EFFORTS
 
 _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
-_SAMPLE_ROWS = 2048
-"""A much larger cluster is halved on a sample of this size."""
 _DEFAULT_TOL = 3e-4
 _SEARCHING_SHARE = 0.4
 """Of a time limit. The halvings that remain after it take their seeds as they are, which still takes time."""
@@ -65,20 +63,13 @@ class BisectingKMeans(CentersEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. ``y`` is ignored."""
-        runs: list[driver.Run] = []
         by = _STRATEGIES[options.one_of("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)]
-
-        def halve(part: Rows) -> tuple[Floats, Step]:
-            sample_size = _SAMPLE_ROWS if part.n_rows > 2 * _SAMPLE_ROWS else None
-            run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), rng)
-            runs.append(run)
-            return outcome.centers, outcome.step
 
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             if not isinstance(fit.rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
-            plan, rng = self._plan(fit), np.random.default_rng(fit.seed)
-            rows = fit.rows.routed(tree := bisect(fit.rows, self.n_clusters, halve, by))
+            tree, runs, labels = bisect(fit.rows, self.n_clusters, self._plan(fit), by, np.random.default_rng(fit.seed))
+            rows = fit.rows.routed(tree, labels)
             rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
             outcome = driver.publish(rows, driver.update_centers(rows, centers))
             unsplit = driver.Run(centers, outcome.step, "labels", True, [])

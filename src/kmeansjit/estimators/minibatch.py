@@ -1,34 +1,47 @@
 """``MiniBatchKMeans``."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from kmeansjit import driver, options
-from kmeansjit.backends.batches import Batches, Memory
+from kmeansjit.backends.batches import Batches, CompiledBatches, Memory, compiled_step
 from kmeansjit.backends.labeling import Labeler
-from kmeansjit.backends.memory import NoRowsError
-from kmeansjit.builtin.centers import Mean
+from kmeansjit.backends.memory import MemoryRows, NoRowsError
+from kmeansjit.builtin.centers import Mean, NormalizedMean
+from kmeansjit.builtin.compiled import quick_fit
 from kmeansjit.builtin.stopping import SLOWING, shift
 from kmeansjit.compiler import ThreadLimit
-from kmeansjit.contracts import Floats, Progress, Rows, StoppingRule
+from kmeansjit.contracts import Floats, Metric, Progress, Rows, StoppingRule
+from kmeansjit.costs import CompiledMetric
+from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.dataset import read
 from kmeansjit.data.frames import feature_names
-from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit.data.table import Table
+from kmeansjit.estimators.base import RESULT_FIELDS, CentersEstimator
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.planning import EFFORTS, search_deadline
 from kmeansjit.result import Result
+from kmeansjit.small.stream import can_step
 
 _WARM_UP = driver.Schedule(SLOWING, tol=3e-3, max_iter=10)
 """Iterations on the seeding sample. Running means never forget their first steps, so a good start matters."""
+_WIDE_CENTERS = 200_000
+"""With more values in the centers, each of those iterations on sparse rows takes as long as several steps."""
 _LEAST_GAIN = 2e-3
 """A batch that is nearly all the rows has no noise to end a run, so a new low must be this much lower."""
 _CHECKED_ROWS_EACH = 32
 """Rows for each cluster, beyond one batch, in the sample that shows what the batches have seen."""
+
+
+def _takes_compiled_steps(compiled: CompiledMetric, table: Table, size: int, k: int) -> bool:
+    return type(compiled.metric.center) in {Mean, NormalizedMean} and can_step(compiled, table, size, k)
 
 
 class _NoImprovement:
@@ -101,7 +114,10 @@ class MiniBatchKMeans(CentersEstimator):
             return np.asarray(plan.seeder(rows, self.n_clusters, self._rng))
         assert plan.sample_size is not None
         sample = rows.sample(plan.sample_size, self._rng) if rows.n_rows > plan.sample_size else rows
-        return driver.fit(sample, plan._replace(sample_size=None), self._rng)[1].centers
+        plan = plan._replace(sample_size=None)
+        if sample.sparse and plan.n_init == 1 and self.n_clusters * sample.n_features > _WIDE_CENTERS:
+            return np.asarray(plan.seeder(sample, self.n_clusters, rng), float)
+        return (quick_fit(sample, plan, rng) or driver.fit(sample, plan, rng)[1][1:])[0]
 
     def _with_rare_rows(self, rows: Rows, run: driver.Run, plan: driver.Plan) -> driver.Run:
         """Batches seldom hold a rare row. If such rows cost much, the centers are found again on a sample with them."""
@@ -115,11 +131,17 @@ class MiniBatchKMeans(CentersEstimator):
             self._memory.counts = found.step.weights * (self._memory.counts.sum() / rows.total_weight)
         return run._replace(centers=found.centers, step=found.step)
 
-    def _run(
-        self, rows: Rows, next_batch: Callable[[], Rows], centers: Floats, schedule: driver.Schedule
-    ) -> driver.Run:
-        starving = options.non_negative("reassignment_ratio", self.reassignment_ratio)
-        run = driver.lloyd(Batches(rows, next_batch, self._memory, min(starving, 1), self._rng), centers, schedule)
+    @property
+    def _starving(self) -> float:
+        return min(options.non_negative("reassignment_ratio", self.reassignment_ratio), 1)
+
+    def _run(self, rows: Rows, size: int, centers: Floats, schedule: driver.Schedule) -> driver.Run:
+        """On batches of ``size`` rows."""
+        draw: Callable[[], Any] = lambda: rows.sample(size, self._rng) if size < rows.n_rows else rows  # noqa: E731
+        kind = Batches
+        if isinstance(rows, MemoryRows) and _takes_compiled_steps(rows.compiled, rows.table, size, len(centers)):
+            kind, draw = CompiledBatches, partial(rows.drawn_by_weight, size, self._rng)
+        run = driver.lloyd(kind(rows, draw, self._memory, self._starving, self._rng), centers, schedule)
         self.n_steps_ += len(run.history)
         return run
 
@@ -145,45 +167,86 @@ class MiniBatchKMeans(CentersEstimator):
                 deadline=plan.search_deadline,
                 observer=observe,
             )
-            run = self._run(
-                rows, lambda: rows.sample(size, self._rng) if size < rows.n_rows else rows, centers, schedule
-            )
+            run = self._run(rows, size, centers, schedule)
             if size < rows.n_rows:  # a batch stands for all rows, but counts as its own
                 self._memory.counts *= size / rows.n_rows
                 run = self._with_rare_rows(rows, run, plan)
             if self.compute_labels:
                 self._fitted(fit.result(run, driver.settle(rows, run.centers, keep_order=True)))
             else:
-                self._keep_centers(X, rows, run)
+                self._keep_centers(rows.metric.decoded(run.centers).astype(rows.dtype), rows.metric, feature_names(X))
                 self.inertia_ = run.step.inertia
         self.n_iter_ = math.ceil(self.n_steps_ * size / rows.n_rows)
         return self
 
-    def _keep_centers(self, X: Any, rows: Rows, run: driver.Run) -> None:
+    def _keep(self, result: Result, fields: tuple[str, ...] = RESULT_FIELDS) -> None:
+        self.__dict__.pop("_unlabeled", None)
+        super()._keep(result, fields)
+
+    def _keep_centers(self, centers: Any, metric: Metric, names: tuple[str, ...] | None) -> None:
         """Without labels, the weights that the centers have seen stand in for the clusters'."""
-        centers, counts = rows.metric.decoded(run.centers).astype(rows.dtype), self._memory.counts
-        names = self._result.feature_names if self.n_steps_ > len(run.history) else feature_names(X)
-        unknown = np.full(len(counts), np.nan)
-        result = Result(
-            centers, rows.metric, counts.round().astype(np.intp), counts.copy(), unknown, feature_names=names
-        )
-        self._keep(replace(result, n_threads=self.n_threads), ("metric",))
+        counts = self._memory.counts
+        by_cluster = np.rint(counts).astype(np.intp), counts.copy(), np.full(len(counts), np.nan)
+        self._keep(Result(centers, metric, *by_cluster, feature_names=names, n_threads=self.n_threads), ("metric",))
+
+    def _label_batch(self, X: Any, sample_weight: Any) -> None:
+        with ThreadLimit(self.n_threads):
+            self.labels_, self.inertia_ = Labeler(self.metric_).labels_and_inertia(
+                X, self._result.centers, sample_weight
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        """After a compiled step, the batch is labeled again only if that is asked for."""
+        if name not in {"labels_", "inertia_"} or (batch := self.__dict__.get("_unlabeled")) is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self._label_batch(*batch)
+        return self.__dict__[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        getattr(self, "labels_", None)
+        return {name: value for name, value in super().__getstate__().items() if name != "_unlabeled"}
+
+    def _step_compiled(self, X: Any, sample_weight: Any) -> bool:
+        """Says whether it could. Whatever is unusual, bad input included, is left to the general way."""
+        (k, d), metric = (centers := self.result_.centers).shape, self.metric_
+        if not (type(X) is np.ndarray or is_sparse(X)) or not metric.takes_sparse:
+            return False
+        try:
+            dataset = read(X := as_matrix(X), metric, sample_weight)
+        except TypeError, ValueError:
+            return False
+        compiled, table = CompiledMetric(metric, dataset.table), dataset.table
+        if table.d != d or centers.dtype != dataset.dtype or not _takes_compiled_steps(compiled, table, table.n, k):
+            return False
+        found = compiled_step(compiled, table, centers, memory := copy.copy(self._memory), self._starving, self._rng)
+        if not np.add.reduce(found.report[1]) < np.inf:
+            return False
+        self._memory, self.n_steps_ = memory, self.n_steps_ + 1
+        self._keep_centers(found.moved, metric, self._result.feature_names)
+        if self.compute_labels:
+            self._unlabeled = X.copy(), table.weights if len(table.weights) else None
+        return True
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
+        going = hasattr(self, "cluster_centers_")
+        if going and self._step_compiled(X := self._checked(X), sample_weight):
+            return self
         given = Options(self.n_clusters, self.metric, random_state=self.random_state, n_threads=self.n_threads)
-        if going := hasattr(self, "cluster_centers_"):
-            X, given = self._checked(X), given._replace(n_clusters=1, metric=self.metric_, random_state=self._rng)
+        if going:
+            given = given._replace(n_clusters=1, metric=self.metric_, random_state=self._rng)
         with suppress(*[NoRowsError] * going), fitting(X, sample_weight, given) as fit:  # empty rows move no center
             rows = self._rows(fit)
             if going:
-                centers = rows.metric.restored(self.result_.centers).astype(np.float64)
+                centers, names = (
+                    rows.metric.restored(self.result_.centers).astype(np.float64),
+                    self._result.feature_names,
+                )
             else:
-                centers = self._start(rows, self._plan(X), np.random.default_rng(fit.seed))
-            self._keep_centers(X, rows, self._run(rows, lambda: rows, centers, driver.Schedule({}, max_iter=1)))
+                centers, names = self._start(rows, self._plan(X), np.random.default_rng(fit.seed)), feature_names(X)
+            run = self._run(rows, rows.n_rows, centers, driver.Schedule({}, max_iter=1))
+            self._keep_centers(rows.metric.decoded(run.centers).astype(rows.dtype), rows.metric, names)
             X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
         if self.compute_labels:
-            with ThreadLimit(self.n_threads):
-                labeler = Labeler(self.metric_)
-                self.labels_, self.inertia_ = labeler.labels_and_inertia(X, self.cluster_centers_, sample_weight)
+            self._label_batch(X, sample_weight)
         return self

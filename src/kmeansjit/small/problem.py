@@ -89,14 +89,21 @@ def seed_random(state: Array, seed: int, problem: int) -> None:
 
 
 @helper
+def open_arena(scratch: Array, worker: int) -> tuple[Array]:
+    """In a tuple, because Numba lets a helper return no new array by itself."""
+    arena = simd.view(scratch, worker * scratch.shape[1], 2)
+    arena[0], arena[1] = simd.address_of(arena) + 16, simd.address_of(arena) + 8 * scratch.shape[1]
+    return (arena,)
+
+
+@helper
 def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
     """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
     (table, spans, _, scratch), euclidean = batch, method.cost == 0
     b, first_row, at, stride, n, d = 0, 0, 0, table.d, table.n, table.d
     if len(spans):
         b, first_row, at, stride, n = spans[item, 0], spans[item, 1], spans[item, 2], spans[item, 3], spans[item, 4]
-    arena = simd.view(scratch, worker * scratch.shape[1], 2)
-    arena[0], arena[1] = simd.address_of(arena) + 16, simd.address_of(arena) + 8 * scratch.shape[1]
+    arena = open_arena(scratch, worker)[0]
     rows = simd.view(table.values, at, n, d) if stride == d else simd.allocate(arena, table.values, n, d)
     for i in range(0 if stride == d else n):
         simd.copy_into(simd.view(rows, i * d, d), simd.view(table.values, at + i * stride, d))

@@ -21,7 +21,7 @@ from kmeansjit.small.problem import Batch, Method, example
 from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, Settings, label_problems
 from kmeansjit.update.loop import Schedule
 
-_NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
+NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
 SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
 """Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
 second, it does if other threads have other problems."""
@@ -65,8 +65,8 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
         _linked(seeding, ops * (seeding is pieces.add_centers), dtype, "number", "number") if seeding else 0,
         cost,
         _linked(center.piece, (), dtype, "matrix") if center.piece else 0,
-        *(params.ctypes.data, params.size, distance),
-        *(center.params.ctypes.data, center.params.size, center.function[0]),
+        *(params.ctypes.data if params.size else 0, params.size, distance),
+        *(center.params.ctypes.data if center.params.size else 0, center.params.size, center.function[0]),
         4 if compiled.euclidean else np.dtype(dtype).itemsize,
         center.radius,
         compiled.cost_scale,
@@ -145,7 +145,7 @@ class Recipe:
                 np.empty((1, words)),
             )
             self.kernel(
-                1, 1, Batch(table, _NO_SPANS, start, self._scratch(1, n, words)), seed, self.settings, out, _NO_STATUS
+                1, 1, Batch(table, NO_SPANS, start, self._scratch(1, n, words)), seed, self.settings, out, _NO_STATUS
             )
             inertia, n_iter = out.summaries.item(INERTIA), out.summaries.item(N_ITER)
             if inertia != inertia or _LONGEST_RUN == n_iter < self._max_iter:

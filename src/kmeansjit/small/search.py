@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
+from kmeansjit.contracts import Floats, Iteration
 from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
 from kmeansjit.small.problem import Batch, Method, Problem, load, seed_random, uniform
 from kmeansjit.update.loop import Ending, Schedule
@@ -30,6 +31,14 @@ _FINEST_COST = 1e-8
 def by_cluster(summaries: Array, k: int) -> Array:
     """The sizes, weights, inertias and first numbers, from one summary or from many."""
     return summaries[..., HEADER : HEADER + 4 * k].reshape(*summaries.shape[:-1], 4, k).swapaxes(0, -2)
+
+
+def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[Iteration]:
+    """From the compiled loop's record, in which center ``order[j]`` is the one that ended as ``j``."""
+    lines = lines.reshape(-1)[: n_iter * width].reshape(n_iter, width)
+    if width == 1:
+        return [Iteration(inertia, None) for inertia in lines[:, 0].tolist()]
+    return [Iteration(float(line[0]), line[1:].reshape(len(order), -1)[order.astype(np.intp)]) for line in lines]
 
 
 class Settings(NamedTuple):

@@ -1,0 +1,193 @@
+"""One step of mini-batch k-means in one call: label a batch, merge it into running means, and move starved centers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansjit.assign.scaling import Scaling
+from kmeansjit.assign.sparse import label_sparse
+from kmeansjit.assign.tiles import pack_tile
+from kmeansjit.compiler import LANES, Array, Op, call_linked, helper, kernel, simd
+from kmeansjit.compiler.buffers import frozen
+from kmeansjit.costs import Centers, CompiledMetric
+from kmeansjit.costs.sparse import NORM, NORM_PARTS, measure_norms, squared_sparse
+from kmeansjit.data.ordering import sort_by_key
+from kmeansjit.data.subsets import copy_dense, copy_sparse
+from kmeansjit.data.table import (
+    CHUNK,
+    NOTHING,
+    Dense,
+    Sparse,
+    Table,
+    as_floats,
+    load_chunk,
+    row_width,
+    scale_of,
+    weight_of,
+)
+from kmeansjit.small.problem import Batch, Method, load, open_arena, seed_random, uniform
+from kmeansjit.small.recipe import NO_SPANS, SMALL_CYCLES, CenterForm, method_of, row_cycles
+from kmeansjit.update.sums import Sums, add_dense, add_sparse, normalize_means
+
+_MOST_CYCLES = 10 * SMALL_CYCLES
+"""A step that takes longer gains more from threads and from quantized rows."""
+
+
+def is_starved(count: Any, most: float, ratio: float) -> Any:
+    return count < ratio * most
+
+
+def is_needed(count: Any, gap: Any, mean_count: float, mean_cost: float) -> Any:
+    """Whether its rows, moved by a cost of ``gap`` to the nearest other center, would cost more than a mean cluster."""
+    return count * gap > mean_count * mean_cost
+
+
+_is_starved, _is_needed = helper(is_starved), helper(is_needed)
+
+
+class Stream(NamedTuple):
+    """A step takes ``centers`` to ``moved``, adds the batch's weights to ``counts``, and fills ``report`` (2, k) with
+    its weights and costs. Centers under ``starving`` times the largest count move to rows, unless they are needed."""
+
+    centers: Array
+    moved: Array
+    counts: Array
+    report: Array
+    radius: float
+    starving: float
+    seed: int
+
+
+@helper
+def _merge(add: Op, table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
+    """``costs`` are given for sparse rows, which are summed about 0 and not about their center."""
+    (centers, moved, counts, report, radius, _, _), (k, d) = stream, stream.centers.shape
+    order, starts = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.intp, k + 2)
+    simd.fill(starts, 0)
+    sort_by_key(0, 0, labels, starts, order)
+    width = (d + CHUNK - 1) // CHUNK * CHUNK
+    offsets, center = simd.allocate(arena, np.float64, 1, 1, width), simd.allocate(arena, np.float64, 1, width)
+    sums, mean = Sums(offsets, offsets, center, labels, 0), simd.view(offsets, 0, 1, width)
+    for j in range(k):
+        weight = cost = 0.0
+        for f in range(0, d, CHUNK):
+            simd.store(center, f, load_chunk(centers, j * d + f, d - f))
+            simd.store(offsets, f, simd.full(CHUNK, 0.0))
+        for s in range(starts[j], starts[j + 1]):
+            own = weight_of(table, order[s]) if scale_of(table, order[s]) else 0.0
+            square = add(table, order[s], own, sums, 0, 0)
+            weight, cost = weight + own, cost + own * (costs[order[s]] if len(costs) else square)
+        counts[j], report[0, j], report[1, j] = counts[j] + weight, weight, cost
+        share, kept = 1 / counts[j] if weight else 0.0, 1 - weight / counts[j] if weight and len(costs) else 1.0
+        for f in range(0, d, CHUNK):
+            simd.store(mean, f, simd.fma(simd.load(offsets, f, CHUNK), share, simd.load(center, f, CHUNK) * kept))
+        if radius and weight:
+            normalize_means(0, 0, mean, center, radius, mean)
+        for f in range(0, d, CHUNK):
+            simd.store_first(moved, j * d + f, d - f, simd.load(mean, f, CHUNK))
+
+
+@helper
+def _gap(centers: Array, j: int, other: int, enough: float) -> float:
+    """Their squared distance, or part of it that is already over ``enough``."""
+    d, total = centers.shape[1], 0.0
+    for f in range(0, d, CHUNK):
+        own = simd.convert(load_chunk(centers, j * d + f, d - f), np.float64)
+        gaps = own - simd.convert(load_chunk(centers, other * d + f, d - f), np.float64)
+        total += simd.sum_lanes(gaps * gaps)
+        if total > enough:
+            break
+    return total
+
+
+@helper
+def _move_starved(copy: Op, table: Table, stream: Stream, arena: Array) -> None:
+    (centers, moved, counts, report, _, starving, seed), (k, d) = stream, stream.centers.shape
+    most = total = weight = cost = 0.0
+    for j in range(k):
+        most, total, weight, cost = max(most, counts[j]), total + counts[j], weight + report[0, j], cost + report[1, j]
+    starved, state, n_starved, least = simd.allocate(arena, np.intp, k), simd.allocate(arena, np.intp, 1), 0, np.inf
+    for j in range(k):
+        moves = _is_starved(counts[j], most, starving) and n_starved < table.n // 2 and weight > 0
+        if moves and counts[j]:
+            moves, enough = False, total / k * cost / weight / counts[j]
+            for other in range(k):
+                if not moves and not _is_starved(counts[other], most, starving):
+                    moves = not _is_needed(counts[j], _gap(centers, j, other, enough), total / k, cost / weight)
+        starved[n_starved], n_starved, least = j, n_starved + moves, least if moves else min(least, counts[j])
+    seed_random(state, seed, 0)
+    i, running = -1, 0.0
+    for s in range(n_starved):  # a row from each equal stretch of the weight
+        spot = (s + uniform(state)) / n_starved * weight * (1 - 1e-12)
+        while running <= spot and i + 1 < table.n:
+            i += 1
+            running += weight_of(table, i) if scale_of(table, i) else 0.0
+        copy(table, i, moved, starved[s] * d)
+        counts[starved[s]] = least
+
+
+@kernel
+def _step_dense(item: int, worker: int, batch: Batch, method: Method, stream: Stream) -> None:
+    _, _, problem = load(batch, 0, 0, len(stream.centers), method)
+    simd.copy_into(problem.centers, stream.centers)
+    call_linked(method.label, len(stream.centers), problem)
+    stream.report[1, 0] = np.nan
+    for i in range(problem.table.n):
+        if problem.labels[i] < 0:
+            return
+    _merge(add_dense, problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
+    _move_starved(copy_dense, problem.table, stream, problem.arena)
+
+
+@kernel
+def _step_sparse(item: int, worker: int, table: Sparse, scratch: Array, stream: Stream) -> None:
+    (k, d), arena, n_panels = (
+        stream.centers.shape,
+        open_arena(scratch, 0)[0],
+        (len(stream.centers) + LANES - 1) // LANES,
+    )
+    norms, zeros = simd.allocate(arena, np.float64, NORM_PARTS, k), simd.allocate(arena, np.float64, d)
+    panels, none = simd.allocate(arena, stream.centers, n_panels, d, LANES), simd.view(zeros, 0, 0)
+    lengths, lower = (
+        simd.allocate(arena, np.float64, n_panels * LANES),
+        simd.allocate(arena, np.float64, 1, n_panels * LANES),
+    )
+    simd.fill(zeros, 0.0)
+    simd.fill(lengths, np.inf)
+    for j in range(k):
+        measure_norms(j, 0, stream.centers, norms)
+        lengths[j] = norms[NORM, j]
+        if j % LANES == LANES - 1 or j == k - 1:
+            pack_tile(
+                Dense(stream.centers, none, none, k, d), j // LANES * LANES, Scaling(zeros, 1.0), panels, j // LANES
+            )
+    labels, costs = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.float64, table.n)
+    centers = Centers(stream.centers, norms, none)
+    for i in range(table.n):
+        label_sparse(i, 0, table, centers, panels, lengths, lower, labels)
+        costs[i] = squared_sparse(table, i, centers, max(labels[i], 0))
+    _merge(add_sparse, table, labels, costs, stream, arena)
+    _move_starved(copy_sparse, table, stream, arena)
+
+
+def can_step(compiled: CompiledMetric, table: Table, size: int, k: int) -> bool:
+    """Whether batches of ``size`` such rows suit a compiled step."""
+    each = row_width(table) * k / 10 if compiled.sparse else row_cycles(compiled, table.d, k)
+    return compiled.euclidean and size * each <= _MOST_CYCLES
+
+
+def step(
+    compiled: CompiledMetric, table: Table, centers: Any, counts: Any, radius: float, starving: float, seed: int
+) -> Stream:
+    """From checked rows and centers. It changes none of its arguments."""
+    k, d = (centers := frozen(np.ascontiguousarray(centers))).shape
+    stream = Stream(centers, np.empty_like(centers), counts.astype(float), np.empty((2, k)), radius, starving, seed)
+    words = 3 * table.n + (k + 4 * LANES) * (d * centers.itemsize // 8 + 16) + 4 * d + 512
+    if compiled.sparse:
+        _step_sparse(1, 1, table, np.empty((1, words + 2 * d), np.intp), stream)
+    else:
+        table, words = as_floats(table), words + (table.n // 2 + 2 * k + LANES) * d
+        batch = Batch(table, NO_SPANS, NOTHING, np.empty((1, words), np.intp))
+        _step_dense(1, 1, batch, method_of(compiled, CenterForm(), table.values.dtype.type, None), stream)
+    stream.report[1] *= compiled.cost_scale
+    return stream

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 from samples import engine_name
 
 from kmeansjit.assign.engine import Engine
+from kmeansjit.small.recipe import Recipe
 
 settings.register_profile(
     "seeded",
@@ -19,12 +20,26 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def engines_used(monkeypatch):
-    """The name of each engine that is made, with the number of rows that it labels."""
+    """The name of each engine that is made, with the number of rows that it labels.
+
+    The compiled loop counts as "compiled", or as "batch" with its number of problems.
+    """
     made, init = [], Engine.__init__
 
     def recording(engine, layout, *arguments):
         made.append((engine_name(type(engine)), layout.table.n))
         init(engine, layout, *arguments)
 
+    def fit_one(recipe, table, *arguments, fit=Recipe.fit_one):
+        found = fit(recipe, table, *arguments)
+        made.extend([("compiled", table.n)] * (found is not None))
+        return found
+
+    def fit_many(recipe, table, spans, *arguments, fit=Recipe.fit_many):
+        made.append(("batch", len(spans)))
+        return fit(recipe, table, spans, *arguments)
+
     monkeypatch.setattr(Engine, "__init__", recording)
+    monkeypatch.setattr(Recipe, "fit_one", fit_one)
+    monkeypatch.setattr(Recipe, "fit_many", fit_many)
     return made

@@ -23,6 +23,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.costs.compiled import CompiledMetric
 from kmeansjit.data.table import table_of
+from kmeansjit.small.recipe import Recipe
 
 
 def uneven_rows(n, d, seed=0):
@@ -95,14 +96,18 @@ TABLE = {
     "kl": Line(lambda X, C, _: kl_div(X[:, None], np.maximum(C, 1e-30)).sum(axis=2), naive.mean, ["direct"]),
 }
 DTYPES = ["float64", "float32", "float16", "uint8"]
-HOLDERS = {"dense": ENGINES, "streamed": ["direct", "dense", "grouped", "screened"], "sparse": ["grouped", "sparse"]}
-"""The engines that each takes. Very short sparse rows get ``sparse`` by default, and it cannot be asked for."""
+HOLDERS = {
+    "dense": [*ENGINES, "compiled"],
+    "streamed": ["direct", "dense", "grouped", "screened"],
+    "sparse": ["grouped", "sparse"],
+}
+"""The engines that each takes. Very short sparse rows get ``sparse`` by default, and small dense fits ``compiled``."""
 CROSSED = [
     (name, engine, holder)
     for name, line in TABLE.items()
     for holder in line.holders
     for engine in HOLDERS[holder]
-    if engine in [*line.engines, "sparse"]
+    if engine in [*line.engines, "sparse", "compiled"]
 ]
 N, D, K = 600, 20, 37
 WEIGHTS = np.arange(N) % 4
@@ -116,7 +121,7 @@ def check_labels(costs, labels, rtol):
 def fit(name, engine, holder, dtype, weights, folder):
     line = TABLE[name]
     X = held = line.rows(uneven_rows(N, 4 if engine == "sparse" else D)).astype(dtype)
-    options = {"metric": line.metric or name, "algorithm": "auto" if engine == "sparse" else engine}
+    options = {"metric": line.metric or name, "algorithm": engine if engine in ENGINES else "auto"}
     if holder == "streamed":
         np.save(held := folder / "rows.npy", X)
         options["memory_limit"] = X.nbytes - 1
@@ -219,6 +224,17 @@ def test_the_table_catches_a_fault_planted_in(kind, monkeypatch, tmp_path):
         check("cosine", *arguments)
 
 
+def test_the_table_catches_a_fault_planted_in_the_compiled_loop(monkeypatch, tmp_path):
+    def faulty(*arguments, fit=Recipe.fit_one):
+        found = fit(*arguments)
+        found.labels[1] = (found.labels[1] + 1) % K
+        return found
+
+    monkeypatch.setattr(Recipe, "fit_one", faulty)
+    with pytest.raises(AssertionError):
+        check_fit("cosine", "compiled", "dense", "float64", None, tmp_path)
+
+
 SHAPES = [
     (3, 5, 2),
     (200, 4, 3),
@@ -248,7 +264,7 @@ def problems_that_pick(engine, **use):
 def test_default_fits_at_sizes_that_take(engine, engines_used):
     for name, X, held, k in problems_that_pick(engine, repeated=True):
         engines_used.clear()
-        result = kmeans(held, k, metric=name, random_state=0)
+        result = kmeans(held, k, metric=name, random_state=0, stop=["auto", lambda _: False])  # so not compiled
         assert (engine, len(X)) in engines_used
         costs = TABLE[name].costs(X.astype(float), result.centers.astype(float), None)
         check_labels(costs, result.labels, 1e-5)

@@ -56,7 +56,7 @@ def test_a_fit_ends_in_time_with_a_valid_result(model, limit, clock):
 
 def test_a_thorough_search_uses_its_time_and_no_more(clock):
     data = X[:2000, :2]
-    unlimited = kmeans(data, 25, effort="thorough", random_state=0)
+    unlimited = kmeans(data, 25, effort="thorough", stop=["auto", lambda _: False], random_state=0)  # by the driver
     limit, clock.seconds = 4 * clock.seconds, 0
     limited = kmeans(data, 25, effort="thorough", stop=TimeLimit(limit), random_state=0)
     assert 0.9 * limit <= clock.seconds <= 1.02 * limit

@@ -103,7 +103,7 @@ class _Gathering:
             )
             whole_spans = spans[~large | np.isnan(out.summaries[spans[:, 0], INERTIA])]
             if bar.advance:
-                bar.advance(len(spans) - large.sum() - len(whole_spans))
+                bar.advance(len(spans) - int(large.sum()) - len(whole_spans))
         histories |= recipe.fit_many(table, whole_spans, starts, self.seed, out, bar.advance)
         self.done[spans[:, 0]] = ~np.isnan(out.summaries[spans[:, 0], INERTIA])
         self._keep(recipe, out, histories)
@@ -175,8 +175,12 @@ class _Gathering:
 
     def result(self) -> ManyResults:
         grouping, given = self.problems.grouping, self.given
-        fields = self.fields | {"stopped_by": self.fields["stopped_by"].astype(str), "_by_row": self.by_row}
-        shared = {"feature_names": self.problems.names, "nan_policy": given.nan_policy, "n_threads": given.n_threads}
+        fields: Any = self.fields | {"stopped_by": self.fields["stopped_by"].astype(str), "_by_row": self.by_row}
+        shared: Any = {
+            "feature_names": self.problems.names,
+            "nan_policy": given.nan_policy,
+            "n_threads": given.n_threads,
+        }
         return ManyResults(
             **fields, **shared, keys=grouping.keys, metric=self.metric, by=grouping.by, _grouping=tuple(grouping)
         )

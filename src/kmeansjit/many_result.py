@@ -69,7 +69,7 @@ class ManyResults:
 
     def __repr__(self) -> str:
         (b, k, d), name = self.centers.shape, self.metric.name or "custom metric"
-        return f"<ManyResults: {b:,} problems of {d} features, {k} clusters each, {name}, inertia {self.inertia.sum():.6g}>"
+        return f"<ManyResults: {b:,} problems, {k} clusters x {d}, {name}, inertia {self.inertia.sum():.6g}>"
 
     def __len__(self) -> int:
         return len(self.centers)

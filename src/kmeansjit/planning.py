@@ -224,4 +224,4 @@ def recipe_for(
     plan = plan_of(given, schedule, rows, X, small=True)
     if plan.refiner is line_optimum and not has_line_optimum(rows):
         return None
-    return (recipe := recipe_of(plan, rows.compiled, rows.table, from_array)) and (recipe, plan)
+    return (recipe, plan) if (recipe := recipe_of(plan, rows.compiled, rows.table, from_array)) else None

@@ -58,14 +58,14 @@ def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | Non
     else:
         return None
     table = Dense(
-        frozen(np.require(X, recipe.dtype, "CA") if X.dtype != recipe.dtype or not X.flags.carray else X),
+        frozen(np.require(X, recipe.dtype, ["C", "A"]) if X.dtype != recipe.dtype or not X.flags.carray else X),
         NOTHING,
         NOTHING,
         n,
         recipe.d,
     )
     if recipe.compiled.metric.unit_rows:
-        table = with_unit_rows(table)
+        table = as_floats(with_unit_rows(table))
         if start is not NOTHING or not 1e-100 < table.scales.min() <= table.scales.max() < np.inf:
             return None
     fitted = recipe.fit_one(table, start, options.kernel_seed(given[_SEED]))
@@ -109,7 +109,7 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
         run = driver.Run(result.centers.astype(float), step, result.stopped_by, result.converged, result.history)
         return fit.result(run, driver.settle(rows, run.centers, plan.keep_order))
     if given.keep_costs:
-        costs = rows.compiled.costs(table, rows.compiled.centers(result.centers), result.labels)
+        costs = rows.compiled.costs(table, rows.compiled.centers(result.centers.astype(float)), result.labels)
         vars(result)["costs"] = costs * rows.compiled.cost_scale
     elif known is not None and not (metric.encode or metric.fit or given.verbose or given.memory_limit):
         # An author's function may read a global that changes, so it is compiled, or found unchanged, in every fit.

@@ -161,6 +161,6 @@ def test_a_picture_of_a_sized_fits_own_rows_has_its_labels():
 def test_progress_shows_only_on_request(capsys):
     kmeans(X, 12)
     assert capsys.readouterr() == ("", "")
-    kmeans(X, 12, verbose=1)
+    kmeans(np.random.default_rng(0).random((30_000, 4)), 12, verbose=1)
     shown = capsys.readouterr().err
     assert all(word in shown for word in ("seeding", "iterating", "refining", "inertia"))

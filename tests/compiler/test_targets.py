@@ -35,7 +35,9 @@ def test_the_oracle_table_holds_without_the_adapter():
     run_again("oracle", options=["-k", "test_a_fit_is_the_oracles and float32"], KMEANSJIT_UNTESTED_NUMBA="1")
 
 
-@pytest.mark.parametrize("files", ["engines efforts inputs variants", "constraints analysis metrics streamed"])
+@pytest.mark.parametrize(
+    "files", ["engines efforts inputs variants loop many stream", "constraints analysis metrics streamed"]
+)
 def test_no_kernel_reads_or_writes_out_of_range(files):
     run_again(*files.split(), NUMBA_BOUNDSCHECK="1")
 

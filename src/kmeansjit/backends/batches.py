@@ -100,7 +100,7 @@ class Batches(Rows):
 
 
 class CompiledBatches(Batches):
-    """Each assignment takes a whole compiled step, on the table that ``next_batch`` gives, and leaves nothing to refill."""
+    """Each assignment takes a whole compiled step on the table from ``next_batch``, and leaves nothing to refill."""
 
     def assign(self, centers: Floats) -> Step:
         compiled, table = self._batch.compiled, self._next_batch()  # type: ignore[attr-defined]

@@ -18,8 +18,9 @@ from kmeansjit.data.table import NOTHING, Table, as_floats
 from kmeansjit.driver import Plan, Schedule
 from kmeansjit.small import pieces
 from kmeansjit.small.line import solve_line
+from kmeansjit.small.problem import Settings
 from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, method_of, row_cycles
-from kmeansjit.small.search import INERTIA, Settings, by_cluster, fit_problems
+from kmeansjit.small.search import INERTIA, by_cluster, fit_problems
 from kmeansjit.update import loop
 
 _ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)

@@ -62,7 +62,7 @@ def _grow(rows: Rows, root: Any, n_clusters: int, halve: _Halving, by: str) -> t
     step = rows.assign(center := update_centers(rows, center))
     rows.expect(0)
     children, centers, weights, costs = [[-1, -1]], [center[0]], step.weights.tolist(), step.costs.tolist()
-    waiting, parts, ready, runs = [(0.0, 0)], {0: root}, dict[int, _Halves | None](), []
+    waiting, parts, ready, runs = [(0.0, 0)], {0: root}, dict[int, _Halves | None](), list[Run]()
     while waiting and (missing := n_clusters - 1 - len(runs)) and time_left() > 0:
         urgency, node = heapq.heappop(waiting)
         if costs[node] and node not in ready:
@@ -105,9 +105,8 @@ def _bisect_compiled(rows: MemoryRows, n_clusters: int, plan: Plan, by: str, rng
     halver = Halver(rows.table, recipe, careful, _SAMPLE_ROWS, plan.tolerated_miss)
 
     def halve(parts: list[range]) -> list[_Halves | None]:
-        if not (
-            found := halver.halve(*np.array([(part.start, len(part)) for part in parts]).T, int(rng.integers(2**63)))
-        ):
+        starts, sizes = np.array([(part.start, len(part)) for part in parts]).T
+        if not (found := halver.halve(starts, sizes, int(rng.integers(2**63)))):
             raise _NotCompiledError
         (centers, _, summaries, _), histories, halves = found[0], found[1], list[_Halves | None]()
         for m, (part, summary) in enumerate(zip(parts, summaries, strict=True)):

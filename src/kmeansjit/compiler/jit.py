@@ -67,7 +67,7 @@ class Kernel:
 
     def __init__(self, body: Op, ops: tuple[Op, ...] = ()) -> None:
         self._body, self._ops = body, ops
-        self._numba_type_ = body._numba_type_  # another kernel can call it as a helper
+        self._numba_type_ = body._numba_type_
         self.using = cache(lambda *ops: Kernel(body, ops))
         """The same kernel with its leading arguments bound to ops, which are compiled into it."""
 
@@ -80,7 +80,8 @@ class Kernel:
 
         return _compiled(entry, key)
 
-    def __call__(self, count: int, n_workers: int, *args: Any, stride: int = 1) -> None:
+    def __call__(self, count: Any, n_workers: Any, *args: Any, stride: int = 1) -> None:
+        """Another kernel calls it with the arguments of its body instead."""
         entry, done = self._entry, 0
         while done < count:
             if n_workers > 1 and count > stride and not threads.team_lock.locked():

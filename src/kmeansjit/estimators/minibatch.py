@@ -198,7 +198,7 @@ class MiniBatchKMeans(CentersEstimator):
     def __getattr__(self, name: str) -> Any:
         """After a compiled step, the batch is labeled again only if that is asked for."""
         if name not in {"labels_", "inertia_"} or (batch := self.__dict__.get("_unlabeled")) is None:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return self.__getattribute__(name)  # to raise its error
         self._label_batch(*batch)
         return self.__dict__[name]
 
@@ -229,23 +229,18 @@ class MiniBatchKMeans(CentersEstimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
-        going = hasattr(self, "cluster_centers_")
-        if going and self._step_compiled(X := self._checked(X), sample_weight):
+        if not hasattr(self, "cluster_centers_"):
+            given = Options(self.n_clusters, self.metric, random_state=self.random_state, n_threads=self.n_threads)
+            with fitting(X, sample_weight, given) as fit:
+                centers = self._start(rows := self._rows(fit), self._plan(X), np.random.default_rng(fit.seed))
+                self._keep_centers(rows.metric.decoded(centers).astype(rows.dtype), rows.metric, feature_names(X))
+        if self._step_compiled(X := self._checked(X), sample_weight):
             return self
-        given = Options(self.n_clusters, self.metric, random_state=self.random_state, n_threads=self.n_threads)
-        if going:
-            given = given._replace(n_clusters=1, metric=self.metric_, random_state=self._rng)
-        with suppress(*[NoRowsError] * going), fitting(X, sample_weight, given) as fit:  # empty rows move no center
-            rows = self._rows(fit)
-            if going:
-                centers, names = (
-                    rows.metric.restored(self.result_.centers).astype(np.float64),
-                    self._result.feature_names,
-                )
-            else:
-                centers, names = self._start(rows, self._plan(X), np.random.default_rng(fit.seed)), feature_names(X)
-            run = self._run(rows, rows.n_rows, centers, driver.Schedule({}, max_iter=1))
-            self._keep_centers(rows.metric.decoded(run.centers).astype(rows.dtype), rows.metric, names)
+        given = Options(1, metric := self.metric_, random_state=self._rng, n_threads=self.n_threads)
+        with suppress(NoRowsError), fitting(X, sample_weight, given) as fit:  # empty documents move no center
+            rows, centers = self._rows(fit), metric.restored(self.result_.centers).astype(np.float64)
+            centers = self._run(rows, rows.n_rows, centers, driver.Schedule({}, max_iter=1)).centers
+            self._keep_centers(metric.decoded(centers).astype(rows.dtype), metric, self._result.feature_names)
             X, sample_weight = rows.on_host(X), rows.on_host(sample_weight)
         if self.compute_labels:
             self._label_batch(X, sample_weight)

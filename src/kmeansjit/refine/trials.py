@@ -67,13 +67,13 @@ def _start_center(clusters: Clusters, j: int, draw: float, stride: float, center
 
 
 class _Trial(NamedTuple):
-    """The first ``count`` of ``members`` share their rows among ``picks`` of the ``local`` centers. ``best`` has the
+    """The first ``size`` ``members`` share their rows among ``picks`` of the ``local`` centers. ``best`` has the
     centers of least cost so far, which is ``lowest[0]``. A cluster lighter than ``negligible`` stays where it is."""
 
     cost: Op
     clusters: Clusters
     members: Array
-    count: int
+    size: int
     local: Centers
     picks: Array
     sums: Array
@@ -120,7 +120,7 @@ def _assign(trial: _Trial, iteration: int) -> Step:
 @helper
 def _update(trial: _Trial) -> tuple[float, bool]:
     d = trial.best.shape[1]
-    for place in range(trial.count):
+    for place in range(trial.size):
         for f in range(d if trial.sums[place, d] > trial.negligible else 0):
             trial.local.values[place, f] = trial.sums[place, f] / trial.sums[place, d]
     return 0.0, False

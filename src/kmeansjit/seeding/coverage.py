@@ -4,18 +4,23 @@ from kmeansjit.assign.boxed import MOST_BOXED_FEATURES
 from kmeansjit.assign.layout import Layout
 from kmeansjit.contracts import Coverage
 from kmeansjit.costs import CompiledMetric
+from kmeansjit.data.subsets import without_empty_columns
+from kmeansjit.data.table import Sparse
 from kmeansjit.seeding.pooled import PooledCoverage
 from kmeansjit.seeding.tiled import TileCoverage
 
 _POOL_FROM_FEATURES = 20
 """From here on, the pool measured up to three times as fast as tiles, and never slower. At 14 it was slower."""
+_FEW_VALUES_EACH = 8
+"""With fewer stored values for each column, many columns are empty."""
 _POOL_FROM_VALUES, _BOXES_FROM_ROWS = 150_000, 30_000
 """Smaller tables are done before the set-up of either has paid."""
 
 
 def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
     """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
-    table = rows.table
+    if isinstance(table := rows.table, Sparse) and len(table.values) < _FEW_VALUES_EACH * table.d:
+        rows = Layout(table := without_empty_columns(table))  # candidates are held densely
     large = compiled.euclidean and table.n * table.d > _POOL_FROM_VALUES
     if compiled.sparse or (large and table.d >= _POOL_FROM_FEATURES):
         return PooledCoverage(table, rows, compiled)

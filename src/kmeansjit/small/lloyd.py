@@ -24,13 +24,14 @@ from kmeansjit.update.sums import (
     REPORTS,
     STALE,
     TOTALS,
+    WEIGHT,
     Sums,
     add_dense,
     move_rows,
     normalize_means,
     report_clusters,
     restart_clusters,
-)  # fmt: skip
+)
 
 LISTED_MOVES = 256
 _MOST_REFILLS = 8
@@ -216,7 +217,13 @@ def lloyd(stop: Op, clusters: Clusters, k: int, schedule: Schedule, history: Arr
     simd.fill(n_refills, 0)
     run = _Run(clusters, k, schedule, history, n_refills)
     ending = iterate(_assign_and_record, _update, stop, run, schedule, clusters.total_weight)
-    if schedule.stride != 1:
+    if schedule.stride != 1:  # the last update goes only as far as the means, and so saves this
+        saved = 0.0
+        for j in range(k):
+            saved += clusters.report[WEIGHT, j] * _squared_distance(clusters.means, j, clusters.problem.centers, j)
         simd.copy_into(simd.view(clusters.problem.centers, 0, k, clusters.means.shape[1]), clusters.means)
+        ending = Ending(
+            ending.inertia - min(saved / (schedule.stride - 1) ** 2, ending.inertia), ending.n_iter, ending.fired
+        )
     arena[0] = mark
     return ending

@@ -1,4 +1,4 @@
-"""The parts of the compiled loop that depend on the metric. Each is compiled on its own, so that metrics share the rest.
+"""The parts of the compiled loop that depend on the metric. Each is compiled alone, so that metrics share the rest.
 
 They wrap the kernels that the driver uses. ``form(problem)`` gives a kind of metric's tiles and ``params``.
 """

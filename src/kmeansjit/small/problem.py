@@ -7,6 +7,7 @@ import numpy as np
 from kmeansjit.assign.scaling import Scaling
 from kmeansjit.compiler import LANES, STRIP, Array, call_linked, helper, simd
 from kmeansjit.data.table import CHUNK, Dense, row_chunk
+from kmeansjit.update.loop import Schedule
 
 LARGEST_SQUARES = 1e200
 """A larger sum of squares may hide a value that is refused, or overflow beside a weight. The driver looks closer."""
@@ -16,8 +17,8 @@ _SAMPLED_ROWS = 256
 class Method(NamedTuple):
     """What the metric brings to the loop. The first four are the addresses of functions in ``pieces``, or 0.
 
-    ``params`` and ``rule_params`` are those of ``n_params`` and ``n_rule_params`` numbers, and ``distance`` and ``rule``
-    those of an author's compiled functions. With a ``radius``, means are scaled to that length.
+    ``params`` and ``rule_params`` are the addresses of arrays, and ``distance`` and ``rule`` those of an author's
+    compiled functions. With a ``radius``, means are scaled to that length.
     """
 
     label: int
@@ -33,6 +34,26 @@ class Method(NamedTuple):
     tile_bytes: int
     radius: float
     cost_scale: float
+
+
+class Settings(NamedTuple):
+    """Seeding takes the best of ``n_trials`` draws; 0 means random rows, and -1 that the centers are given.
+
+    Refinement first adds ``depth`` centers at a time, and ends when ``patience`` rounds in a row that add one have each
+    gained less than ``worthwhile`` of the inertia. Its runs follow the ``rough`` schedule.
+    """
+
+    k: int
+    n_init: int
+    n_trials: int
+    schedule: Schedule
+    rough: Schedule
+    depth: int
+    patience: int
+    worthwhile: float
+    keep_order: bool
+    history_width: int
+    method: Method
 
 
 class Problem(NamedTuple):
@@ -53,8 +74,8 @@ class Problem(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """``spans[item]`` has a problem's number, that of its first row, where that row starts in ``rows.values``, the stride
-    between its rows, and their count. With no spans, ``rows`` is the one problem.
+    """``spans[item]`` has a problem's number, that of its first row, where that row starts in ``rows.values``, the
+    stride between its rows, and their count. With no spans, ``rows`` is the one problem.
 
     ``starts`` is flat, and has any given centers, for one problem or for each. ``scratch`` has a row for each worker.
     """

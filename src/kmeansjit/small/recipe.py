@@ -17,14 +17,16 @@ from kmeansjit.data.table import CHUNK, NOTHING, Dense
 from kmeansjit.seeding.nearest import NODE_ROWS
 from kmeansjit.small import pieces
 from kmeansjit.small.lloyd import LISTED_MOVES
-from kmeansjit.small.problem import Batch, Method, example
-from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, Settings, label_problems
+from kmeansjit.small.problem import Batch, Method, Settings, example
+from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, label_problems
 from kmeansjit.update.loop import Schedule
 
 NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
 SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
 """Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
 second, it does if other threads have other problems."""
+_SUMMING_CYCLES = 8
+"""For each row in the average iteration, counting the first, in which all rows move."""
 _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
 _USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e8, 0.1
@@ -43,10 +45,10 @@ class CenterForm(NamedTuple):
     params: Floats = NOTHING
 
 
-_linked = lru_cache(1024)(
-    lambda body, ops, dtype, *others: linked(body, ops, example(dtype), *map(_EXAMPLES.get, others))
-)
-_EXAMPLES = {"number": 0, "vector": np.empty(0), "matrix": np.empty((0, 0))}
+@lru_cache(1024)
+def _linked(body: Op, ops: tuple[Op, ...], dtype: Any, *n_axes: int) -> int:
+    """After the problem, it takes float arrays with so many axes; 0 means an integer."""
+    return linked(body, ops, example(dtype), *(np.empty((0,) * count) if count else 0 for count in n_axes))
 
 
 def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding: Op | None) -> Method:
@@ -59,12 +61,12 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
         ops = pieces.whole_row_form if compiled.whole_rows else pieces.term_form, compiled.cost.of_tile
         params, distance = params if compiled.whole_rows else (params, 0)
         label = _linked(pieces.label_directly, ops, dtype)
-        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), dtype, "vector", "vector", "vector")
+        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), dtype, 1, 1, 1)
     return Method(
         label,
-        _linked(seeding, ops * (seeding is pieces.add_centers), dtype, "number", "number") if seeding else 0,
+        _linked(seeding, ops * (seeding is pieces.add_centers), dtype, 0, 0) if seeding else 0,
         cost,
-        _linked(center.piece, (), dtype, "matrix") if center.piece else 0,
+        _linked(center.piece, (), dtype, 2) if center.piece else 0,
         *(params.ctypes.data if params.size else 0, params.size, distance),
         *(center.params.ctypes.data if center.params.size else 0, center.params.size, center.function[0]),
         4 if compiled.euclidean else np.dtype(dtype).itemsize,
@@ -75,7 +77,7 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
 
 def row_cycles(compiled: CompiledMetric, d: int, k: int) -> float:
     """What one iteration takes for each row."""
-    return dense_cycles(d, k) if compiled.euclidean else direct_cycles(d, k, compiled.feature_work)
+    return _SUMMING_CYCLES + (dense_cycles(d, k) if compiled.euclidean else direct_cycles(d, k, compiled.feature_work))
 
 
 class Recipe:

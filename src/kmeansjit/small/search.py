@@ -1,8 +1,4 @@
-"""A whole fit in one kernel: seed, iterate, refine, and settle the centers that are returned.
-
-Refinement adds centers by k-means++, iterates, and takes away as many of the least useful, as in breathing k-means
-(Fritzke, 2020). The driver's local trials pay only among more rows and clusters than a small fit has.
-"""
+"""A whole fit in one kernel: seed, iterate, refine, and settle the centers that are returned."""
 
 from typing import NamedTuple
 
@@ -11,8 +7,9 @@ import numpy as np
 from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
 from kmeansjit.contracts import Floats, Iteration
 from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
-from kmeansjit.small.problem import Batch, Method, Problem, load, seed_random, uniform
-from kmeansjit.update.loop import Ending, Schedule
+from kmeansjit.small.problem import LARGEST_SQUARES, Batch, Method, Problem, Settings, load, seed_random
+from kmeansjit.small.refining import refine
+from kmeansjit.update.loop import Ending
 from kmeansjit.update.sums import COST, COUNT, WEIGHT
 
 HEADER = 4
@@ -41,26 +38,6 @@ def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[It
     return [Iteration(float(line[0]), line[1:].reshape(len(order), -1)[order.astype(np.intp)]) for line in lines]
 
 
-class Settings(NamedTuple):
-    """Seeding takes the best of ``n_trials`` draws; 0 means random rows, and -1 that the centers are given.
-
-    Refinement first adds ``depth`` centers at a time, and ends when ``patience`` rounds in a row that add one have each
-    gained less than ``worthwhile`` of the inertia. Its runs follow the ``rough`` schedule.
-    """
-
-    k: int
-    n_init: int
-    n_trials: int
-    schedule: Schedule
-    rough: Schedule
-    depth: int
-    patience: int
-    worthwhile: float
-    keep_order: bool
-    history_width: int
-    method: Method
-
-
 class Fitted(NamedTuple):
     """``centers`` (b * k, d), ``labels`` and ``summaries`` are by problem, and ``histories`` by item. If ``labels`` is
     empty, none are written. A history that is too short takes the first iterations."""
@@ -69,73 +46,6 @@ class Fitted(NamedTuple):
     labels: Array
     summaries: Array
     histories: Array
-
-
-@helper
-def _merge_costs(problem: Problem, report: Array, k: int, partners: Array, costs: Array) -> None:
-    """Each cluster's cheapest partner, and what merging them would add to the inertia (Ward's cost)."""
-    simd.fill(costs, np.inf)
-    for j in range(k):
-        for other in range(j):
-            a, b = report[WEIGHT, j], report[WEIGHT, other]
-            cost = cost_between(problem, problem.centers, other, j) / (1 / a + 1 / b)
-            if not cost >= costs[j]:
-                costs[j], partners[j] = cost, other
-            if not cost >= costs[other]:
-                costs[other], partners[other] = cost, j
-
-
-@helper
-def _remove(problem: Problem, report: Array, k: int, count: int, partners: Array, costs: Array) -> None:
-    """Of ``k + count`` centers, drop the lighter of each of the cheapest pairs, never two of one pair."""
-    d, last = problem.table.d, k + count
-    for _ in range(count):
-        j = -1
-        for other in range(k + count):
-            j = other if costs[other] >= 0 and (j < 0 or costs[other] < costs[j]) else j
-        if j < 0:
-            break
-        j, kept = (
-            (partners[j], j)
-            if costs[partners[j]] >= 0 and report[WEIGHT, partners[j]] < report[WEIGHT, j]
-            else (j, partners[j])
-        )
-        costs[j], costs[kept] = -1, -1 if costs[kept] < 0 else np.inf
-    for j in range(k):
-        if costs[j] < 0:
-            last -= 1
-            while costs[last] < 0:
-                last -= 1
-            simd.copy_into(simd.view(problem.centers, j * d, d), simd.view(problem.centers, last * d, d))
-
-
-@helper
-def _refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> None:
-    """Leaves the best centers that it met."""
-    problem, report, k, depth, idle = clusters.problem, clusters.report, settings.k, settings.depth, 0
-    arena, centers, unrecorded = problem.arena, problem.centers, simd.view(report, 0, 0, 0)
-    best, costs = simd.allocate(arena, np.float64, k, problem.table.d), simd.allocate(arena, np.float64, k + depth)
-    partners, mark = simd.allocate(arena, np.intp, k + depth), arena[0]
-    simd.copy_into(best, centers)
-    while idle < settings.patience and inertia > 0:
-        call_linked(problem.method.add_centers, k + depth, problem, k, 1 + (idle == 0) * max(settings.n_trials, 1))
-        arena[0] = mark
-        lloyd(stop, clusters, k + depth, settings.rough, unrecorded)
-        _merge_costs(problem, report, k + depth, partners, costs)
-        if idle % 2:  # the cheapest merge may only undo the addition
-            costs[int(uniform(problem.random) * k)], partners[k] = 0, k
-            for j in range(k):
-                partners[j] = j
-        _remove(problem, report, k, depth, partners, costs)
-        after = lloyd(stop, clusters, k, settings.rough, unrecorded).inertia
-        if after < inertia * (1 - settings.worthwhile):
-            idle = 0
-        else:
-            idle, depth = idle + (depth == 1), max(depth // 2, 1)
-        if after < inertia:
-            inertia = after
-            simd.copy_into(best, centers)
-        simd.copy_into(simd.view(centers, 0, best.size), best)
 
 
 @helper
@@ -183,9 +93,11 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
         else:
             call_linked(problem.method.add_centers, k, problem, 0, settings.n_trials)
             arena[0] = mark
+        if centers[0, 0] != centers[0, 0]:
+            return Ending(np.nan, 0, 0)
         empty_sums(clusters, k)
         if settings.patience:
-            _refine(stop, clusters, settings, lloyd(stop, clusters, k, settings.rough, lines).inertia)
+            refine(stop, clusters, settings, lloyd(stop, clusters, k, settings.rough, lines).inertia)
             arena[0] = mark
         ending = lloyd(stop, clusters, k, settings.schedule, lines)
         if not ending.inertia < np.inf:
@@ -221,6 +133,9 @@ def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history
         _search(stop, clusters, settings, start, history),
         simd.view(problem.scaling.shift, 0, 1, shown.shape[1]),
     )
+    for at in range(shown.size):
+        if not simd.read(problem.centers, at) ** 2 < LARGEST_SQUARES:
+            return Ending(np.nan, 0, 0)
     for j in range(settings.k if method.add_centers and not method.cost else 0):
         farthest = max(farthest, cost_between(problem, middle, 0, j))
     if not ending.inertia < np.inf or 0 < ending.inertia < _FINEST_COST * farthest * clusters.total_weight:

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """``rules`` has a bit for each stopping rule that is in force. Centers move ``stride`` times as far as their means."""
+    """``rules`` has a bit for each stopping rule in force. The rest is as in the driver's ``Schedule``."""
 
     rules: int
     tol: float

@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 
 from kmeansjit import KMeans, Metric, Result, kmeans
 from kmeansjit.__main__ import main
+from kmeansjit.compiler.digest import digest
 from kmeansjit.registry import catalog
 from kmeansjit.testing import check_metric, check_refiner, check_seeder, check_stopping_rule
 
@@ -223,3 +224,14 @@ def test_dtw_groups_shapes_whatever_their_timing():
     assert len(set(zip(signs, result.labels, strict=True))) == 2
     assert np.abs(result.centers).max(axis=1).min() > 0.95
     check_metric("dtw", series)
+
+
+def test_constants_of_every_kind_name_a_function_so_that_it_compiles_once():
+    functions = [
+        lambda x, c: abs(x[:2] - c[:2]).sum(),
+        lambda x, c: abs(x[:3] - c[:3]).sum(),
+        lambda x, c: abs(x[...] - c).sum(),
+        lambda x, c: abs(x - c).sum() * (len(x) in {2, 3}),
+        lambda x, c: abs(x - c).sum() * (len(x) in {2, 4}),
+    ]
+    assert len({digest(function) for function in functions} - {None}) == len(functions)

@@ -32,8 +32,12 @@ def _describe_function(function: FunctionType, seen: list[Any]) -> Any:
 
 def _describe(value: Any, names: list[str], seen: list[Any]) -> Any:
     """Nested lists of text. ``names`` are the attributes that the function at hand may look up on a module."""
-    if value is None or isinstance(value, bool | int | float | complex | str | bytes | np.generic):
+    if value is None or value is ... or isinstance(value, bool | int | float | complex | str | bytes | np.generic):
         return type(value).__name__, repr(value)
+    if isinstance(value, slice):
+        return "slice", _describe((value.start, value.stop, value.step), names, seen)
+    if isinstance(value, frozenset):
+        return "set", sorted(repr(_describe(item, names, seen)) for item in value)
     if isinstance(value, tuple):
         return getattr(value, "_fields", ()), [_describe(item, names, seen) for item in value]
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

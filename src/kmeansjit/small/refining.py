@@ -12,7 +12,7 @@ from kmeansjit.small.problem import Problem, Settings, uniform
 from kmeansjit.update.loop import Schedule
 from kmeansjit.update.sums import COST, COUNT, WEIGHT
 
-_PATIENT_ROWS = 300
+_PATIENT_ROWS, _MOST_PATIENCE = 150, 200
 """With fewer rows, single ones matter and a round takes microseconds, so there are more, and none overshoots."""
 _STRIDE = 0.1
 """A center that halves a cluster starts this share of the way to a row. On the row, it would often win no other."""
@@ -34,7 +34,10 @@ def _merge_costs(problem: Problem, report: Array, k: int, partners: Array, costs
 
 @helper
 def _remove(problem: Problem, report: Array, k: int, count: int, partners: Array, costs: Array) -> None:
-    """Of ``k + count`` centers, drop the lighter of each of the cheapest pairs, never two of one pair."""
+    """Of ``k + count`` centers, drop the lighter of each of the cheapest pairs, never two of one pair.
+
+    Where centers are plain means, the heavier moves to the pair's mean.
+    """
     d, last = problem.table.d, k + count
     for _ in range(count):
         j = -1
@@ -47,6 +50,9 @@ def _remove(problem: Problem, report: Array, k: int, count: int, partners: Array
             if costs[partners[j]] >= 0 and report[WEIGHT, partners[j]] < report[WEIGHT, j]
             else (j, partners[j])
         )
+        share = report[WEIGHT, j] / (report[WEIGHT, j] + report[WEIGHT, kept])
+        for f in range(d if share > 0 and not (problem.method.cost or problem.method.radius) else 0):
+            problem.centers[kept, f] += share * (problem.centers[j, f] - problem.centers[kept, f])
         costs[kept], costs[j] = -1 if costs[kept] < 0 else np.inf, -1
     for j in range(k):
         if costs[j] < 0:
@@ -85,19 +91,23 @@ def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> 
     rules, tol, max_iter, stride = settings.rough
     rough = Schedule(rules, tol, max_iter, stride if problem.table.n > _PATIENT_ROWS else 1.0)
     simd.copy_into(best, centers)
-    while idle < settings.patience + _PATIENT_ROWS // problem.table.n and inertia > 0:
-        mark = arena[0]
-        if halving:
+    patience = settings.patience + min(_PATIENT_ROWS**2 // problem.table.n**2, _MOST_PATIENCE)
+    while idle < patience and inertia > 0:
+        mark, k_now = arena[0], k + depth
+        if halving and idle > 1:  # a random swap (Fränti and Kivijärvi, 2000)
+            i, k_now = int(uniform(problem.random) * problem.table.n), k
+            copy_dense(problem.table, i, centers, int(uniform(problem.random) * k) * problem.table.d)
+        elif halving:
             _halve_costliest(clusters, k, depth, costs)
         else:
-            call_linked(problem.method.add_centers, k + depth, problem, k, 1 if idle > 1 else max(settings.n_trials, 2))
+            call_linked(problem.method.add_centers, k_now, problem, k, 1 if idle > 1 else max(settings.n_trials, 2))
         arena[0] = mark
-        lloyd(stop, clusters, k + depth, rough, unrecorded)
-        _merge_costs(problem, report, k + depth, partners, costs)
-        if idle > 1:  # the cheapest merge may only undo the addition, so any center goes
-            j = int(uniform(problem.random) * k)
-            costs[j], partners[j] = 0, j
-        _remove(problem, report, k, depth, partners, costs)
+        if k_now > k:
+            lloyd(stop, clusters, k_now, rough, unrecorded)
+            _merge_costs(problem, report, k_now, partners, costs)
+            if idle > 1:  # the cheapest merge may only undo the addition, so any center merges
+                costs[int(uniform(problem.random) * k)] = 0
+            _remove(problem, report, k, depth, partners, costs)
         after = lloyd(stop, clusters, k, rough, unrecorded).inertia
         if after < inertia * (1 - settings.worthwhile):
             idle = 0

@@ -21,7 +21,7 @@ from kmeansjit.planning import recipe_for, sample_size_of, schedule_of
 from kmeansjit.progress import Bar, shown
 from kmeansjit.result import Result
 from kmeansjit.shortcut import fit_kmeans
-from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, label_many
+from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, label_many, row_cycles
 from kmeansjit.small.sampled import fit_sampled
 from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
 from kmeansjit.small.spans import Spanned, spanned, spans_of
@@ -88,7 +88,9 @@ class _Gathering:
             )
         if (found := recipe_for(given, schedule_of(given), rows, None, np.inf)) is None:
             return
-        (recipe, plan), starts, work = found, self._starts(rows), spans[:, 4] * found[0].cycles
+        recipe, plan = found
+        starts = self._starts(rows)
+        work = spans[:, 4] * row_cycles(rows.compiled, table.d, self.k)
         shared = (work <= SMALL_CYCLES) | (work <= min(work.sum() / _LEAST_SHARING, MEDIUM_CYCLES))
         if not len(spans := spans[shared & (work > 0)]):
             return

@@ -19,7 +19,7 @@ from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import Plan, Schedule, closing_passes
 from kmeansjit.options import Options
-from kmeansjit.small.recipe import Recipe, row_cycles
+from kmeansjit.small.recipe import Recipe, iteration_cycles
 
 
 class _Effort(NamedTuple):
@@ -217,7 +217,7 @@ def recipe_for(
     """
     if type(rows) is not MemoryRows or not rows.is_plain or schedule.deadline < math.inf:
         return None
-    if rows.n_rows * row_cycles(rows.compiled, rows.n_features, given.n_clusters) > most_cycles:
+    if iteration_cycles(rows.compiled, rows.table, given.n_clusters) > most_cycles:
         return None
     if (from_array := options.is_array(given.init)) and given.algorithm in ENGINES:
         return None

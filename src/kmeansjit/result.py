@@ -126,7 +126,7 @@ class Result:
 
     def _by_block(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
         """For input that a back end reads in blocks; otherwise None."""
-        if type(X) is np.ndarray:
+        if type(X) is np.ndarray or is_sparse(X):
             return None
         check_names(X, self.feature_names)
         function = partial(_on_block, self._labeler, method, self.centers)

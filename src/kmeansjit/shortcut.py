@@ -10,15 +10,16 @@ from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Step
+from kmeansjit.data.arrays import as_matrix, is_sparse
 from kmeansjit.data.dataset import with_unit_rows
 from kmeansjit.data.frames import feature_names
-from kmeansjit.data.table import NOTHING, Dense, as_floats
+from kmeansjit.data.table import NOTHING, Dense, Table, as_floats, table_of
 from kmeansjit.fitting import Fit, fitting, warn_if_empty
 from kmeansjit.options import Options
 from kmeansjit.planning import recipe_for
 from kmeansjit.registry import DEPENDENT_CACHES
 from kmeansjit.result import Result, small_result
-from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe
+from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, iteration_cycles, row_cycles
 from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
 
 _INIT, _SEED = Options._fields.index("init"), -1
@@ -30,8 +31,9 @@ class _Known(NamedTuple):
     """How the last fit with some options, dtype and width went, and the fields that its result had besides."""
 
     recipe: Recipe
-    most_rows: float
     fields: dict[str, Any]
+    most_rows: float
+    """Whether sparse rows are few enough also depends on what they store."""
 
 
 @lru_cache(256, typed=True)
@@ -42,10 +44,14 @@ def _remembered(*key: Any) -> list[_Known]:
 DEPENDENT_CACHES.append(_remembered)
 
 
+def _is_small(recipe: Recipe, table: Table) -> bool:
+    return iteration_cycles(recipe.compiled, table, recipe.k) * recipe.settings.n_init <= SMALL_CYCLES
+
+
 def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | None:
     """Anything unusual, bad input included, gives None, and so takes the long way."""
-    (recipe, most_rows, fields), n, init = known, len(X), given[_INIT]
-    if not recipe.k <= n <= most_rows:
+    (recipe, fields, most_rows), init = known, given[_INIT]
+    if not recipe.k <= X.shape[0] <= most_rows:
         return None
     if type(init) is not np.ndarray:
         start = NOTHING
@@ -57,13 +63,14 @@ def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | Non
         start = frozen(start)
     else:
         return None
-    table = Dense(
-        frozen(np.require(X, recipe.dtype, ["C", "A"]) if X.dtype != recipe.dtype or not X.flags.carray else X),
-        NOTHING,
-        NOTHING,
-        n,
-        recipe.d,
-    )
+    table: Table
+    if type(X) is np.ndarray:
+        values = np.require(X, recipe.dtype, ["C", "A"]) if X.dtype != recipe.dtype or not X.flags.carray else X
+        table = Dense(frozen(values), NOTHING, NOTHING, len(X), recipe.d)
+    elif _is_small(recipe, table := table_of(as_matrix(X))):
+        table = as_floats(table)
+    else:
+        return None
     if recipe.compiled.metric.unit_rows:
         table = as_floats(with_unit_rows(table))
         if start is not NOTHING or not 1e-100 < table.scales.min() <= table.scales.max() < np.inf:
@@ -72,7 +79,7 @@ def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | Non
     return fitted and (small_result(recipe, fitted, fields), fitted)
 
 
-def _best_restart(recipe: Recipe, table: Dense, start: Floats, seed: int, n_init: int) -> Fitted | None:
+def _best_restart(recipe: Recipe, table: Table, start: Floats, seed: int, n_init: int) -> Fitted | None:
     """Threads take whole restarts. The best has no labels."""
     spans, k = np.tile([0, 0, 0, table.d, table.n], (n_init, 1)), recipe.k
     spans[:, 0] = np.arange(n_init)
@@ -93,8 +100,7 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
     assert isinstance(rows, MemoryRows)
     (recipe, plan), table, metric, seed = found, as_floats(rows.table), rows.metric, options.kernel_seed(fit.seed)
     start = frozen(np.array(plan.seeder(rows, recipe.k, None), float).reshape(-1)) if plan.keep_order else NOTHING  # type: ignore[arg-type]
-    most_rows = SMALL_CYCLES / recipe.cycles / recipe.settings.n_init
-    if spread := table.n > most_rows and recipe.settings.n_init > 1:
+    if spread := not _is_small(recipe, table) and recipe.settings.n_init > 1:
         n_init, recipe.settings = recipe.settings.n_init, recipe.settings._replace(n_init=1)
     if (
         fitted := _best_restart(recipe, table, start, seed, n_init) if spread else recipe.fit_one(table, start, seed)
@@ -113,14 +119,16 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
         vars(result)["costs"] = costs * rows.compiled.cost_scale
     elif known is not None and not (metric.encode or metric.fit or given.verbose or given.memory_limit):
         # An author's function may read a global that changes, so it is compiled, or found unchanged, in every fit.
-        known[:] = [_Known(recipe, most_rows, fields)] * (type(given.metric) is str and given.metric in METRICS)
+        each = 1 if rows.sparse else row_cycles(rows.compiled, table.d, recipe.k)
+        most_rows = SMALL_CYCLES / recipe.settings.n_init / each - 1
+        known[:] = [_Known(recipe, fields, most_rows)] * (type(given.metric) is str and given.metric in METRICS)
     return result
 
 
 def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type[Warning] | None) -> Result:
     """``given`` has the fields of ``Options``. Empty clusters get the ``warning``."""
     known, result = None, None
-    if type(X) is np.ndarray and sample_weight is None:
+    if sample_weight is None and (type(X) is np.ndarray or is_sparse(X)):
         given = (*given[:_SEED], options.seed_of(given[_SEED]))
         key = (
             given[:_SEED]
@@ -128,7 +136,7 @@ def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type
             else (*given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
         )
         try:
-            known = _remembered(X.dtype, X.shape[1:], *key)
+            known = _remembered(type(X), X.dtype, X.shape[1:], *key)
         except TypeError:  # such as a list of stopping rules
             known = None
         if known and (found := _known_fit(known[0], X, given)):

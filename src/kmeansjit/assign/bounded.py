@@ -351,7 +351,7 @@ class BoundedEngine(Engine):
         quantize = quantize_rows.using(scorer.quantize_row)
         quantize(self.k, 1, dense(values), tiles.scaling, self._codes, self._spare, stride=self.k)
         separation = _SQUARED_SEPARATION if compiled.euclidean else _term_separation(compiled.to_output)
-        assign_tiles.using(scorer.score, scorer.lower_bound, *separation, compiled.row_cost)(
+        assign_tiles.using(scorer.score, scorer.lower_bound, *separation, compiled.cost.of_row)(
             self._n_parts, self._n_workers, self.table, centers, tiles, self._codes, self._margins, self._scratch,
             self.labels, self._work,
         )  # fmt: skip

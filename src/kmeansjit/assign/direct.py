@@ -1,18 +1,20 @@
 """The ``direct`` engine: the reference cost of each row to each center, a tile of rows at a time."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.assign.scaling import unscaled
+from kmeansjit.assign.rowwise import rowwise_cycles
+from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.assign.tiles import Tiling, tile_at
 from kmeansjit.compiler import LANES, Array, Op, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import ceil_div, padded_range
+from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers, CompiledMetric, nearest_in_tile
-from kmeansjit.data.table import Dense, exact_dtype
+from kmeansjit.data.table import Dense, Table, exact_dtype, row_width
 
 _NO_COSTS = np.empty(0)
 
@@ -41,6 +43,30 @@ def label_tiles(
 def direct_cycles(d: int, k: int, feature_work: int = 8) -> float:
     reading = PRICES.label_row + d * min(feature_work, 8) * PRICES.read_byte
     return reading + k * (d + 2) * feature_work * PRICES.direct_tile_value / LANES
+
+
+@lru_cache(16)
+def _unchanging(d: int, k: int) -> tuple[Scaling, Indices]:
+    return unscaled(d), padded_range(k)
+
+
+def are_few(table: Table, compiled: CompiledMetric, k: int) -> bool:
+    """Whether the rows fill a tile, and yet take less time than choosing an engine for them would."""
+    if table.n < LANES or compiled.whole_rows:
+        return False
+    if compiled.sparse:
+        return table.n * rowwise_cycles(row_width(table), k, True) < PRICES.call
+    return table.n * direct_cycles(table.d, k, compiled.feature_work) < PRICES.call
+
+
+def label_few(table: Table, compiled: CompiledMetric, centers: Centers) -> tuple[Indices, Floats]:
+    """With each row's cost."""
+    scaling, picks = _unchanging(0 if compiled.sparse else table.d, len(centers.values))
+    tiles = table if compiled.sparse else np.empty((1, table.d, LANES), exact_dtype(table))
+    tiling = Tiling(tiles, scaling, True, False)
+    found = np.empty(table.n, np.int32), np.empty(table.n)
+    label_tiles.using(compiled.cost.of_tile)(ceil_div(table.n, LANES), 1, table, tiling, centers, picks, *found)
+    return found
 
 
 class DirectEngine(Engine):

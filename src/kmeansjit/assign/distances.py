@@ -89,7 +89,7 @@ def all_distances(
     out, failed = np.empty((table.n, k), dtype), np.full(1, -1)
     if compiled.sparse:
         ops, dtype = (quantize_sparse, squared_sparse_scores), np.dtype(float)
-        params = np.pad(centers.norms[NORM], (0, LANES))
+        params = np.concatenate([centers.norms[NORM], np.zeros(LANES)])
     elif compiled.whole_rows:
         ops = copy_exactly, unknown_scores
     else:
@@ -101,7 +101,7 @@ def all_distances(
     codes.words[:] = 0
     words = in_panels(centers.values, aligned((ceil_div(k, LANES), table.d, LANES), dtype, zeroed=True))
     panels = Panels(words, params, params, params, unscaled(table.d), 0.0)
-    measure_blocks.using(*ops, unchanged if as_costs else compiled.to_output, compiled.row_cost)(
+    measure_blocks.using(*ops, unchanged if as_costs else compiled.to_output, compiled.cost.of_row)(
         ceil_div(table.n, BLOCK), n_workers, table, codes, centers, panels,
         padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed,
     )  # fmt: skip

@@ -19,7 +19,7 @@ from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import part_of
-from kmeansjit.data.table import Sparse, Table, dense, row_width, stored_values
+from kmeansjit.data.table import Sparse, Table, dense, prefetch_row, row_width, stored_values
 
 BLOCK = 256
 """Rows handled together: their codes stay in L2 while each panel passes through L1."""
@@ -167,15 +167,13 @@ def _count_candidates(block: _Block, panels: Panels, n_logged: int) -> None:
 
 
 @helper
-def _decide_exactly(
-    cost: Op, prefetch: Op, table: Table, centers: Centers, block: _Block, panels: Panels, n_logged: int
-) -> int:
+def _decide_exactly(cost: Op, table: Table, centers: Centers, block: _Block, panels: Panels, n_logged: int) -> int:
     """Let the reference choose among candidates. Returns how many costs that took."""
     n_costs = 0
     for entry in range(n_logged):
         r, p, mask = block.log[entry, 0], block.log[entry, 1], block.log[entry, 2]
         if entry + 4 < n_logged and block.candidates[block.log[entry + 4, 0]] > 1 and block.log[entry + 4, 2]:
-            prefetch(table, block.first + block.log[entry + 4, 0])
+            prefetch_row(table, block.first + block.log[entry + 4, 0])
         while mask and block.candidates[r] > 1:
             place = p * LANES + simd.lowest_bit(mask)
             value = cost(table, block.first + r, centers, panels.members[place])
@@ -209,7 +207,6 @@ def assign_blocks(
     score: Op,
     lower_bound: Op,
     cost: Op,
-    prefetch: Op,
     part: int,
     worker: int,
     table: Table,
@@ -249,7 +246,7 @@ def assign_blocks(
         for r in range(BLOCK if stage == 0 else 0):
             block.radius[r] = np.sqrt(block.upper_cost[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
     _count_candidates(block, panels, n_logged)
-    work[part, 0], work[part, 1] = n_scored, _decide_exactly(cost, prefetch, table, centers, block, panels, n_logged)
+    work[part, 0], work[part, 1] = n_scored, _decide_exactly(cost, table, centers, block, panels, n_logged)
     _close(block, panels, bounds, n_logged, labels)
 
 
@@ -357,7 +354,7 @@ class GroupedEngine(Engine):
         self._load(centers)
         bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms or not layout.kept)
         codes = layout.form(scorer, lambda: row_codes(scorer, self._n_slots * BLOCK, self.table.d))
-        ops = scorer.quantize_row, scorer.score, scorer.lower_bound, compiled.row_cost, compiled.prefetch
+        ops = scorer.quantize_row, scorer.score, scorer.lower_bound, compiled.cost.of_row
         assign_blocks.using(*ops)(
             len(self._work), self._n_workers, self.table, codes, centers, self._set.panels, bounds, self._scratch,
             self.labels, self._work,

@@ -19,7 +19,7 @@ TABLE: dict[str, tuple[float, float, float]] = {
     "quantize_row": (60, 60, 60),
     "quantize_value": (2.5, 2.5, 2.5),
     "exact_pair": (120, 120, 120),  # fetching a row for one reference cost
-    "rowwise_short_value": (3, 3, 3),  # rows of up to 4 features
+    "rowwise_short_value": (3, 3, 3),  # rows of up to 4 features, and sparse ones
     "rowwise_pair": (16, 16, 16),
     "rowwise_value": (0.25, 0.25, 0.25),
     "direct_tile_value": (0.8, 0.4, 0.4),  # for each unit of the metric's feature_work

@@ -35,7 +35,7 @@ def label_by_tree(table: Table, compiled: CompiledMetric, tree: Tree) -> Indices
     """Rows with no finite cost get -1."""
     nodes, ranks = np.empty(table.n, np.int32), np.full(len(tree.children) + 1, -1, np.int32)
     size = stride_for(cycles := rowwise_cycles(row_width(table), 2 * len(tree.leaves).bit_length()))
-    descend, parts = descend_tree.using(compiled.row_cost), (ceil_div(table.n, size), workers_for(table.n * cycles))
+    descend, parts = descend_tree.using(compiled.cost.of_row), (ceil_div(table.n, size), workers_for(table.n * cycles))
     descend(*parts, table, compiled.centers(tree.centers), frozen(tree.children), size, nodes)
     ranks[tree.leaves] = np.arange(len(tree.leaves))
     return ranks.take(nodes)

@@ -27,7 +27,9 @@ def label_rows(cost: Op, i: int, worker: int, table: Table, centers: Centers, la
     labels[i] = nearest_center(cost, table, i, centers)
 
 
-def rowwise_cycles(d: float, k: int) -> float:
+def rowwise_cycles(d: float, k: int, sparse: bool = False) -> float:
+    if sparse:
+        return k * (PRICES.rowwise_pair + PRICES.rowwise_short_value * d)
     return k * (PRICES.rowwise_short_value * d if d <= 4 else PRICES.rowwise_pair + PRICES.rowwise_value * d)
 
 
@@ -47,4 +49,4 @@ class RowwiseEngine(Engine):
 
     def assign(self, centers: Centers) -> None:
         cycles = rowwise_cycles(row_width(self.table), self.k) * max(self.compiled.feature_work / 8, 1)
-        label_rows.using(self.compiled.row_cost).each(self.table.n, cycles, self.table, centers, self.labels)
+        label_rows.using(self.compiled.cost.of_row).each(self.table.n, cycles, self.table, centers, self.labels)

@@ -5,13 +5,13 @@ import numpy as np
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.assign.scaling import unscaled
-from kmeansjit.assign.tiles import Tiling, pack_tiles
-from kmeansjit.compiler import LANES, Array, kernel, simd, workers_for
+from kmeansjit.assign.scaling import Scaling, unscaled
+from kmeansjit.assign.tiles import Tiling, pack_tile, pack_tiles
+from kmeansjit.compiler import LANES, Array, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.costs import Centers, CompiledMetric
-from kmeansjit.costs.sparse import NORM, expanded_costs, squared_sparse
-from kmeansjit.data.table import Sparse, dense, row_width, scale_of
+from kmeansjit.costs.sparse import NORM, NORM_PARTS, expanded_costs, measure_norms, squared_sparse
+from kmeansjit.data.table import Dense, Sparse, dense, row_width, scale_of
 
 
 @kernel
@@ -44,7 +44,32 @@ def label_sparse(
     labels[i] = label
 
 
-def _cycles(width: float, n_panels: int) -> float:
+@helper
+def with_norms(values: Array, arena: Array) -> Centers:
+    norms = simd.allocate(arena, np.float64, NORM_PARTS, len(values))
+    for j in range(len(values)):
+        measure_norms(j, 0, values, norms)
+    return Centers(values, norms, simd.view(norms, 0, 0))
+
+
+@helper
+def label_alone(table: Sparse, centers: Centers, arena: Array, labels: Array) -> None:
+    """The whole engine on one thread. The arena needs room for the centers' values, in whole panels, and d more."""
+    (k, d), none = centers.values.shape, centers.params
+    n_panels, zeros = (k + LANES - 1) // LANES, simd.allocate(arena, np.float64, d)
+    panels = simd.allocate(arena, centers.values, n_panels, d, LANES)
+    norms = simd.allocate(arena, np.float64, n_panels * LANES)
+    lower = simd.allocate(arena, np.float64, 1, len(norms))
+    simd.fill(zeros, 0.0)
+    simd.fill(norms, np.inf)
+    simd.copy_into(simd.view(norms, 0, k), centers.norms[NORM])
+    for p in range(n_panels):
+        pack_tile(Dense(centers.values, none, none, k, d), p * LANES, Scaling(zeros, 1.0), panels, p)
+    for i in range(table.n):
+        label_sparse(i, 0, table, centers, panels, norms, lower, labels)
+
+
+def sparse_cycles(width: float, n_panels: int) -> float:
     return PRICES.sparse_row + n_panels * (PRICES.sparse_panel + width * PRICES.sparse_panel_value)
 
 
@@ -57,12 +82,12 @@ class SparseEngine(Engine):
     def price(cls, job: Job) -> Price | None:
         n_panels = ceil_div(job.k, LANES)
         filling = job.d * LANES * n_panels / job.n
-        return Price(0, filling + _cycles(row_width(job.rows.table), n_panels)) if job.compiled.sparse else None
+        return Price(0, filling + sparse_cycles(row_width(job.rows.table), n_panels)) if job.compiled.sparse else None
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
         n_panels = ceil_div(k, LANES)
-        self._cycles = _cycles(row_width(self.table), n_panels)
+        self._cycles = sparse_cycles(row_width(self.table), n_panels)
         self._panels = aligned((n_panels, self.table.d, LANES), float)
         self._norms = np.full(n_panels * LANES, np.inf)
         self._scratch = per_worker(workers_for(self.table.n * self._cycles), (n_panels * LANES,), float)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import LANES, Array, helper, kernel, simd
-from kmeansjit.data.table import Dense, scale_of
+from kmeansjit.compiler import LANES, Array, helper, kernel, overloaded, simd
+from kmeansjit.data.table import Dense, Sparse, scale_of
 
 _SIDE = 8
 """Rows and features transposed at a time."""
@@ -47,12 +47,32 @@ def pack_tile(table: Dense, first: int, scaling: Scaling, tiles: Array, t: int) 
 
 
 @helper
-def tile_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
+def _packed_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
     """Where a tile is stored, packing it first if need be."""
     t = tile if tiling.kept else worker
     if tiling.fresh:
         pack_tile(table, tile * LANES, tiling.scaling, tiling.tiles, t)
     return t
+
+
+@helper
+def _sparse_at(table: Sparse, tiling: Tiling, worker: int, tile: int) -> int:
+    return tile
+
+
+@helper
+def _count_packed(tiles: Array) -> int:
+    return len(tiles)
+
+
+@helper
+def _count_sparse(table: Sparse) -> int:
+    return (table.n + LANES - 1) // LANES
+
+
+tile_at = overloaded(_packed_at, Sparse, _sparse_at)
+count_tiles = overloaded(_count_packed, Sparse, _count_sparse)
+"""Sparse rows stand in for their own tiles."""
 
 
 @kernel

@@ -30,10 +30,8 @@ def compiled_step(
     compiled: CompiledMetric, table: Table, centers: Any, memory: Memory, starving: float, rng: np.random.Generator
 ) -> stream.Stream:
     """What ``Batches`` and the driver do with one batch, in one call."""
-    judged, radius = (
-        memory.rows_seen + table.n >= _SETTLED_ROWS * len(centers),
-        getattr(compiled.metric.center, "radius", 0),
-    )
+    judged = memory.rows_seen + table.n >= _SETTLED_ROWS * len(centers)
+    radius = getattr(compiled.metric.center, "radius", 0)
     seed = int(rng.bit_generator.random_raw()) >> 1
     found = stream.step(compiled, table, centers, memory.counts, float(radius), float(starving * judged), seed)
     memory.counts, memory.rows_seen = found.counts, 0 if judged else memory.rows_seen + table.n

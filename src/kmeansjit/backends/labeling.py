@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.assigner import label_once
+from kmeansjit.assign.direct import are_few, label_few
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.contracts import Floats, Indices, Metric, Tree
 from kmeansjit.costs import Centers, CompiledMetric
-from kmeansjit.data.checks import check_values
+from kmeansjit.data.checks import LARGEST_VALUE, check_values
 from kmeansjit.data.dataset import Dataset, read, without_direction
 
 
@@ -42,23 +43,32 @@ class Labeler:
             self._compiled[key] = CompiledMetric(self.metric, table)
         return dataset, self._compiled[key], self._compiled[key].centers(centers)
 
-    def _nearest(self, X: Any, dataset: Dataset, compiled: CompiledMetric, centers: Centers) -> Indices:
-        """Omitted rows get 0."""
-        labels = label_once(dataset.table, compiled, centers, self.tree)
+    def _nearest(
+        self, X: Any, dataset: Dataset, compiled: CompiledMetric, centers: Centers
+    ) -> tuple[Indices, Floats | None]:
+        """With the rows' costs if they come free. Omitted rows get the label 0."""
+        table, costs = dataset.table, None
+        if self.tree is None and are_few(table, compiled, len(centers.values)):
+            labels, costs = label_few(table, compiled, centers)
+        else:
+            labels = label_once(table, compiled, centers, self.tree)
         if len(dataset.omitted):
             labels[dataset.omitted] = 0
         if labels[row := labels.argmin()] < 0:
-            check_values(dataset.table, X, self.omit, self.first_row)
+            check_values(table, X, self.omit, self.first_row)
             raise compiled.no_finite_cost(self.first_row + int(row))
-        return labels
+        return labels, costs
+
+    @property
+    def _must_check(self) -> bool:
+        """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
+        return not self.metric.is_euclidean or self.tree is not None
 
     def labels(self, X: Any, centers: Any, allow_zeros: bool = False) -> Indices:
-        """A Euclidean cost carries a NaN or an infinity through, so such input needs no pass of its own."""
         if self.cutoff < math.inf:
             return self.labels_and_inertia(X, centers, None)[0]
-        check = not self.metric.is_euclidean or self.tree is not None
-        dataset, compiled, prepared = self._read(X, centers, check=check, allow_zeros=allow_zeros)
-        labels = self._nearest(X, dataset, compiled, prepared)
+        dataset, compiled, prepared = self._read(X, centers, check=self._must_check, allow_zeros=allow_zeros)
+        labels = self._nearest(X, dataset, compiled, prepared)[0]
         if len(dataset.omitted):
             labels[dataset.omitted] = -1
         return labels
@@ -72,17 +82,24 @@ class Labeler:
         return costs
 
     def labels_and_inertia(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, float]:
-        labels, costs = self._weighted_costs(X, *self._read(X, centers, sample_weight))
-        return labels, float(costs.sum())
+        check = self._must_check or sample_weight is not None or self.cutoff < math.inf  # which could hide a cost
+        dataset, compiled, prepared = self._read(X, centers, sample_weight, check=check)
+        labels, costs = self._weighted_costs(X, dataset, compiled, prepared)
+        if not (inertia := float(np.add.reduce(costs))) < LARGEST_VALUE:
+            check_values(dataset.table, X, self.omit, self.first_row)
+        return labels, inertia
 
     def _weighted_costs(
         self, X: Any, dataset: Dataset, compiled: CompiledMetric, prepared: Centers
     ) -> tuple[Indices, Floats]:
-        table, labels = dataset.table, self._nearest(X, dataset, compiled, prepared)
-        costs = compiled.costs(table, prepared, labels) * compiled.cost_scale
-        out = costs > self.cutoff
-        out[dataset.omitted] = True
-        labels[out], costs[out] = -1, 0
+        table, (labels, costs) = dataset.table, self._nearest(X, dataset, compiled, prepared)
+        costs = compiled.costs(table, prepared, labels) if costs is None else costs
+        if compiled.cost_scale != 1:
+            costs *= compiled.cost_scale
+        if self.cutoff < math.inf or len(dataset.omitted):
+            out = costs > self.cutoff
+            out[dataset.omitted] = True
+            labels[out], costs[out] = -1, 0
         return labels, costs * table.weights if len(table.weights) else costs
 
     def distances(self, X: Any, centers: Any) -> NDArray[np.floating[Any]]:

@@ -95,8 +95,8 @@ class MemoryRows(Rows):
         self.table, self.metric, self.dtype = table, dataset.metric, dataset.dtype
         self.n_rows, self.n_features, self.n_input_rows = table.n, table.d, dataset.table.n
         self.sparse = compiled.sparse
-        self.is_plain = not (self.sparse or labeling.trim or labeling.limits or labeling.tree)
-        """Whether they are dense, and each takes its nearest center."""
+        self.is_plain = not (labeling.trim or labeling.limits or labeling.tree)
+        """Whether each takes its nearest center."""
         self.total_weight = float(table.weights.sum()) if len(table.weights) else float(table.n)
         self._unassign()
 

@@ -19,8 +19,8 @@ from kmeansjit.driver import Plan, Schedule
 from kmeansjit.small import pieces
 from kmeansjit.small.line import solve_line
 from kmeansjit.small.problem import Settings
-from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, method_of, row_cycles
-from kmeansjit.small.search import INERTIA, by_cluster, fit_problems
+from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, iteration_cycles, method_of
+from kmeansjit.small.search import fit_problems, step_of
 from kmeansjit.update import loop
 
 _ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)
@@ -77,7 +77,7 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
         n_trials is None
         or not all(rules.values())
         or min(schedule.deadline, time_left()) < math.inf
-        or (refiner not in (None, swaps, line_optimum))
+        or (refiner not in (None, swaps, None if compiled.sparse else line_optimum))
     ):
         return None
     if (center := _center_form(compiled.metric)) is None:
@@ -110,12 +110,11 @@ def quick_fit(
     if (
         type(rows) is not MemoryRows
         or not rows.is_plain
-        or rows.n_rows * row_cycles(rows.compiled, rows.n_features, plan.n_clusters) > most_cycles
+        or iteration_cycles(rows.compiled, rows.table, plan.n_clusters) > most_cycles
     ):
         return None
     if not (recipe := recipe_of(plan, rows.compiled, rows.table)) or not (
         fitted := recipe.fit_one(as_floats(rows.table), NOTHING, int(rng.integers(2**63)))
     ):
         return None
-    _, weights, costs, _ = by_cluster(fitted.summaries[0], recipe.k)
-    return fitted.centers.astype(float), Step(fitted.summaries.item(INERTIA), True, weights, costs)
+    return fitted.centers.astype(float), step_of(fitted.summaries[0], recipe.k)

@@ -15,11 +15,11 @@ from kmeansjit.builtin.seeders import plusplus, random_rows
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.compiler import in_threads
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder, Step, Tree, time_left
-from kmeansjit.data.table import Dense
+from kmeansjit.data.table import NOTHING, Dense
 from kmeansjit.driver import Plan, Run, Schedule, lloyd, update_centers
 from kmeansjit.small.halving import Halver
-from kmeansjit.small.recipe import SMALL_CYCLES
-from kmeansjit.small.search import FIRED, INERTIA, N_ITER, by_cluster, history_of
+from kmeansjit.small.recipe import SMALL_CYCLES, iteration_cycles
+from kmeansjit.small.search import FIRED, HEADER, N_ITER, history_of, step_of
 
 _QUICK = Schedule(SLOWING, tol=1e-2, max_iter=6)
 _QUICK_PLAN = Plan(2, Seeder(plusplus), _QUICK, _QUICK, 1, finish=False, tolerated_miss=0.03)
@@ -55,12 +55,19 @@ type _Halving = Callable[[list[Any]], list[_Halves | None]]
 """Given parts, most urgent first, it halves one or more of them. None is for a part of one row."""
 
 
-def _grow(rows: Rows, root: Any, n_clusters: int, halve: _Halving, by: str) -> tuple[Bisection, list[Any]]:
-    """With each leaf's part."""
+def _one_cluster(rows: Rows) -> tuple[Floats, Step]:
     rows.expect(2)
     rows.assign(center := rows.take(np.zeros(1, np.intp)))
     step = rows.assign(center := update_centers(rows, center))
     rows.expect(0)
+    return center, step
+
+
+def _grow(
+    whole: tuple[Floats, Step], root: Any, n_clusters: int, halve: _Halving, by: str
+) -> tuple[Bisection, list[Any]]:
+    """From the center and the assignment of one cluster of all rows. It also returns each leaf's part."""
+    center, step = whole
     children, centers, weights, costs = [[-1, -1]], [center[0]], step.weights.tolist(), step.costs.tolist()
     waiting, parts, ready, runs = [(0.0, 0)], {0: root}, dict[int, _Halves | None](), list[Run]()
     while waiting and (missing := n_clusters - 1 - len(runs)) and time_left() > 0:
@@ -77,11 +84,9 @@ def _grow(rows: Rows, root: Any, n_clusters: int, halve: _Halving, by: str) -> t
             heapq.heappush(waiting, (-getattr(halves.step, by)[side], child))
         children += [[-1, -1], [-1, -1]]
         centers += list(halves.centers)
-        weights, costs, runs = (
-            weights + halves.step.weights.tolist(),
-            costs + halves.step.costs.tolist(),
-            [*runs, halves.run],
-        )
+        weights += halves.step.weights.tolist()
+        costs += halves.step.costs.tolist()
+        runs.append(halves.run)
     leaves, pending = [], [0]
     while pending:
         if children[node := pending.pop()][0] < 0:
@@ -98,32 +103,27 @@ class _NotCompiledError(Exception):
 
 def _bisect_compiled(rows: MemoryRows, n_clusters: int, plan: Plan, by: str, rng: np.random.Generator) -> Bisection:
     """A part is a stretch of the halver's rows."""
-    plans = plan, plan._replace(seeder=plan.reseeder or plan.seeder)
-    recipe, careful = (recipe_of(one, rows.compiled, rows.table) for one in plans)
+    recipe = careful = recipe_of(plan, rows.compiled, rows.table)
+    if plan.reseeder and rows.n_rows > _SAMPLE_ROWS:
+        careful = recipe_of(plan._replace(seeder=plan.reseeder), rows.compiled, rows.table)
     if recipe is None or careful is None or not isinstance(rows.table, Dense):
         raise _NotCompiledError
     halver = Halver(rows.table, recipe, careful, _SAMPLE_ROWS, plan.tolerated_miss)
 
     def halve(parts: list[range]) -> list[_Halves | None]:
-        starts, sizes = np.array([(part.start, len(part)) for part in parts]).T
-        if not (found := halver.halve(starts, sizes, int(rng.integers(2**63)))):
+        if not (found := halver.halve(parts, int(rng.integers(2**63)))):
             raise _NotCompiledError
         (centers, _, summaries, _), histories, halves = found[0], found[1], list[_Halves | None]()
+        centers, counts = centers.astype(float), summaries[:, [N_ITER, FIRED, HEADER]].astype(int).tolist()
         for m, (part, summary) in enumerate(zip(parts, summaries, strict=True)):
-            (sizes, weights, costs, order), pair, fired = (
-                by_cluster(summary, 2),
-                centers[2 * m : 2 * m + 2].astype(float),
-                int(summary[FIRED]),
-            )
-            step, history = (
-                Step(summary[INERTIA], True, weights, costs),
-                history_of(histories[m], 1, int(summary[N_ITER]), order),
-            )
-            run = Run(pair, step, recipe.stopped_by(fired), fired > 0, history)
-            halves.append(_Halves(pair, step, (part[: int(sizes[0])], part[int(sizes[0]) :]), run))
+            pair, step, (n_iter, fired, size) = centers[2 * m : 2 * m + 2], step_of(summary, 2), counts[m]
+            run = Run(pair, step, recipe.stopped_by(fired), fired > 0, history_of(histories[m], 1, n_iter, NOTHING))
+            halves.append(_Halves(pair, step, (part[:size], part[size:]), run))
         return halves
 
-    found, leaves = _grow(rows, range(rows.n_rows), n_clusters, halve, by)
+    small = iteration_cycles(rows.compiled, rows.table, 1) <= SMALL_CYCLES
+    whole = (small and halver.one_cluster()) or _one_cluster(rows)
+    found, leaves = _grow(whole, range(rows.n_rows), n_clusters, halve, by)
     labels = np.empty(rows.n_rows, np.int32)
     labels[halver.order] = np.arange(len(leaves), dtype=np.int32).repeat([*map(len, leaves)])
     return found._replace(labels=labels)
@@ -144,7 +144,7 @@ def bisect(
         run, outcome = driver.fit(part, plan._replace(sample_size=sample_size), rng)
         return [_Halves(outcome.centers, outcome.step, part.split(outcome.centers), run)]
 
-    return _grow(rows, rows, n_clusters, halve, by)[0]
+    return _grow(_one_cluster(rows), rows, n_clusters, halve, by)[0]
 
 
 def _quick_centers(rows: Rows, n_clusters: int, rng: np.random.Generator) -> tuple[Floats, Step]:
@@ -183,11 +183,9 @@ def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         return plusplus(rows, n_clusters, rng)
     coarse, step = _quick_centers(rows, math.isqrt(n_clusters), rng)
     shares = _shares(step.costs, rows.n_features, n_clusters)
-    parts, rngs, costs = (
-        rows.split(coarse),
-        [*map(np.random.default_rng, rng.integers(2**63, size=len(coarse)))],
-        np.zeros(len(coarse)),
-    )
+    parts = rows.split(coarse)
+    rngs = [*map(np.random.default_rng, rng.integers(2**63, size=len(coarse)))]
+    costs = np.zeros(len(coarse))
     found = [np.tile(center, (share, 1)) for center, share in zip(coarse, shares.tolist(), strict=True)]
 
     def cluster(j: int) -> None:

@@ -1,5 +1,6 @@
 """Memory for kernels."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -15,7 +16,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, zeroed: bool = False) -> N
     """An array that starts on a cache line."""
     allocate, size = np.zeros if zeroed else np.empty, math.prod(shape) * np.dtype(dtype).itemsize
     raw = allocate(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE)
 
 
 def per_worker(n_workers: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

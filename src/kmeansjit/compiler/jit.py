@@ -34,6 +34,15 @@ def subroutine(function: Callable[..., Any]) -> Op:
     return helper(function, always=False)
 
 
+def overloaded(usual: Op, kind: type, special: Op) -> Op:
+    """An op that is ``special`` where its first argument is a named tuple of this kind."""
+
+    def define(first: Any, *rest: Any) -> Any:
+        return (special if getattr(first, "instance_class", None) is kind else usual).define(first, *rest)
+
+    return Op(define, _key("overloaded", (usual, special)))
+
+
 def _compiled(entry: Any, key: str | None) -> Any:
     # Symbols from different processes meet in one JIT, so the name must say which code this is.
     entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(entry))).encode()).hexdigest()[:16]}"

@@ -45,7 +45,7 @@ class EqualRows:
         if not n_lots:
             yield lots
             return
-        cost_lots.using(compiled.row_cost)(n_lots, 1, self._table, self._firsts, centers, lots)
+        cost_lots.using(compiled.cost.of_row)(n_lots, 1, self._table, self._firsts, centers, lots)
         lots.amounts.flat = np.bincount(
             labels[self._rows] * n_lots + np.arange(n_lots).repeat(self._sizes), minlength=k * n_lots
         )

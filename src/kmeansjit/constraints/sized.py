@@ -119,7 +119,7 @@ class SizedEngine(Engine):
         self._list(centers)
         state[transport.OUTCOME] = outcome = transport.PAUSED
         while outcome != transport.BALANCED:
-            balance.using(self.compiled.row_cost)(1, 1, self.table, centers, *network, self._n_paths, self.labels)
+            balance.using(self.compiled.cost.of_row)(1, 1, self.table, centers, *network, self._n_paths, self.labels)
             outcome, cluster, slot, _ = state.tolist()
             if outcome == transport.STUCK:
                 raise ValueError("the size limits cannot be met at a finite cost under this metric")

@@ -43,4 +43,5 @@ def kmeansjit_map_rows(
 
     Each row gives values of this ``dtype`` and shape. It serves predict, transform and score. A back end that
     cannot run ``function`` works from ``model``, the ``Result``, and ``method``: "labels", "distances" or "costs".
+    NumPy arrays and SciPy matrices never come here.
     """

@@ -11,10 +11,10 @@ from kmeansjit.compiler import Array, Op, kernel
 from kmeansjit.compiler.authored import formula, row_function
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Metric
-from kmeansjit.costs.reference import SQUARED, Centers, cost_rows
-from kmeansjit.costs.sparse import NORM_PARTS, measure_norms, squared_sparse
+from kmeansjit.costs.reference import Centers, cost_rows
+from kmeansjit.costs.sparse import NORM_PARTS, SQUARED_ANY, measure_norms
 from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, term_cost, term_step, unary, unchanged
-from kmeansjit.data.table import NOTHING, Sparse, Table, dense, prefetch_dense, prefetch_sparse, row_width
+from kmeansjit.data.table import NOTHING, Sparse, Table, dense, row_width
 
 _WHOLE_ROW_WORK = 2000
 """A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
@@ -62,14 +62,13 @@ class CompiledMetric:
         self.output_dtype = np.dtype(np.float32 if table.values.dtype == np.float32 else np.float64)
         self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
         self.feature_work = _WHOLE_ROW_WORK if self.whole_rows else self.dtype.itemsize
-        self.prefetch = prefetch_sparse if self.sparse else prefetch_dense
         self.cost_scale = 0.5 if metric.unit_rows else 1.0
         self.params: Any = NOTHING
         self.to_distance = None if metric.to_distance is None else self._unary(metric.to_distance)
         self.to_output = self.to_distance or unchanged
         if self.euclidean:
             self.to_output = self.to_distance or _own(_half if metric.unit_rows else _root)
-            self.cost, self.to_distance = SQUARED, _own(_root)
+            self.cost, self.to_distance = SQUARED_ANY, _own(_root)
             if metric.to_distance is not None and metric.takes_params(metric.to_distance, 1):
                 self.params = frozen(np.array(metric.params, float).reshape(-1))
         elif metric.distance is not None:
@@ -81,7 +80,6 @@ class CompiledMetric:
             step = term_step(formula(metric.term), metric.fold, metric.takes_params(metric.term, 2))
             self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
             self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)
-        self.row_cost = squared_sparse if self.sparse else self.cost.of_row
 
     def _unary(self, function: Callable[..., Any]) -> Op:
         return unary(formula(function), self.metric.takes_params(function, 1), self.whole_rows)
@@ -99,9 +97,8 @@ class CompiledMetric:
 
     def costs(self, table: Table, centers: Centers, labels: Indices) -> Floats:
         """The reference cost of each row to ``centers[label]``."""
-        cost = self.row_cost if isinstance(table, Sparse) else self.cost.of_row
         cycles = 10 + row_width(table) * self.feature_work / 8
-        cost_rows.using(cost).each(table.n, cycles, table, centers, labels, out := np.empty(table.n))
+        cost_rows.using(self.cost.of_row).each(table.n, cycles, table, centers, labels, out := np.empty(table.n))
         return out
 
     def distances(self, costs: Floats) -> Floats:

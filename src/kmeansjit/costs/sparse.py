@@ -7,8 +7,8 @@ whose sums are exact, and a small rest (Rump, Ogita and Oishi, "Accurate Floatin
 
 import numpy as np
 
-from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, simd
-from kmeansjit.costs.reference import Centers
+from kmeansjit.compiler import LANES, Array, Lanes, helper, kernel, overloaded, simd
+from kmeansjit.costs.reference import SQUARED, Centers, Cost
 from kmeansjit.data.table import CHUNK, Sparse, load_chunk, scale_of
 
 NORM_PARTS = 5
@@ -71,6 +71,22 @@ def squared_sparse(table: Sparse, i: int, centers: Centers, j: int) -> float:
     if stored + rest < centers.norms[NORM, j] * 2.0**-10:
         rest = _unstored_cost(table, i, centers, j, stored)
     return stored + rest
+
+
+@helper
+def _squared_lanes(table: Sparse, t: int, centers: Centers, picks: Array, p: int) -> Lanes:
+    """Sparse rows are their own tiles. Lanes past the table's end repeat its last row."""
+    costs = simd.full(LANES, 0.0)
+    for lane in range(LANES):
+        cost = squared_sparse(table, min(t * LANES + lane, table.n - 1), centers, picks[p])
+        costs = simd.where(simd.lane_numbers(LANES) == lane, cost, costs)
+    return costs
+
+
+SQUARED_ANY = Cost(
+    overloaded(SQUARED.of_row, Sparse, squared_sparse), overloaded(SQUARED.of_tile, Sparse, _squared_lanes)
+)
+"""The Euclidean reference for dense and sparse rows alike."""
 
 
 @helper

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.data.frames import as_frame, dense_values, feature_names, sparse_columns
+from kmeansjit.compiler import Array, kernel
+from kmeansjit.compiler.buffers import frozen
+from kmeansjit.data.frames import as_frame, dense_values, feature_names, is_plain, pandas_dtypes, sparse_columns
 
 MOST_ROWS = 2**31 - 1
 """Labels and row numbers are int32."""
 MOST_FEATURES = 2**24
 """Past this, a float32 sum has no digits left to bound."""
+_USUAL = np.dtype(np.float64), np.dtype(np.float32)
 _FOREIGN_DTYPE = 2
 """NumPy's mark for a dtype that another library defines."""
 
@@ -64,6 +67,8 @@ def _stacked(rows: Any, name: str) -> NDArray[Any]:
 
 def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
     """An array of bools, integers or floats of at most 64 bits, in native byte order. Masked values become NaN."""
+    if type(data) is np.ndarray and data.dtype in _USUAL:
+        return data
     array = _stacked(data, name) if isinstance(data, list | tuple) else np.asanyarray(data)
     if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:8])):  # a column of arrays
         array = _stacked(array.tolist(), name)
@@ -97,10 +102,37 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X has {shape[1]} features; the limit is {MOST_FEATURES}")
 
 
+@kernel
+def _find_disorder(i: int, worker: int, indices: Array, starts: Array, d: int, found: Array) -> None:
+    """``found[0]`` is set unless row ``i`` lies within ``indices``, and its own rise from 0 to below ``d``."""
+    last, sound = -1, 0 <= starts[i] <= starts[i + 1] <= len(indices)
+    for s in range(starts[i], starts[i + 1] if sound else starts[i]):
+        last, sound = indices[s], sound & (indices[s] > last)
+    if not (sound and last < d):
+        found[0] = True
+
+
+def _is_canonical(X: Any) -> bool:
+    """Of a CSR matrix. SciPy's own flag can be stale, and its check takes longer than labeling a few hundred rows."""
+    (n, d), values, indices, starts = X.shape, X.data, X.indices, X.indptr
+    if not (
+        starts.shape == (n + 1,)
+        and starts.item(0) == 0
+        and values.shape == indices.shape == (starts.item(n),)
+        and indices.dtype == starts.dtype in (np.int32, np.int64)
+        and all(part.flags.c_contiguous and part.flags.aligned for part in (values, indices, starts))
+        and numbers(values, "X") is values
+    ):
+        return False
+    _find_disorder.each(n, 10 + len(indices) / n, frozen(indices), frozen(starts), int(d), found := np.zeros(1, bool))
+    return not found.item(0)
+
+
 def _canonical_csr(X: Any) -> Any:
-    """A new matrix object, so that the user's is never touched, with indices proven to be in range."""
+    """With indices proven to be in range. Mending makes a new matrix object, so that the user's is never touched."""
     check_shape(X.shape)
-    X = X.tocsr()
+    if _is_canonical(X := X.tocsr()):
+        return X
     X = type(X)((np.ascontiguousarray(numbers(X.data, "X")), X.indices, X.indptr), shape=X.shape)
     X.check_format(full_check=True)
     if not X.has_canonical_format:
@@ -126,15 +158,19 @@ def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
 
     A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it.
     """
-    if isinstance(X := opened(X), np.ndarray):
-        if X.dtype != object:  # before anything is copied
-            check_shape(X.shape)
-    elif hasattr(type(X), "to_scipy_sparse"):  # the sparse package's arrays
-        return _canonical_csr(X.to_scipy_sparse())
+    if isinstance(values := opened(X), np.ndarray):
+        if values.dtype != object:  # before anything is copied
+            check_shape(values.shape)
     elif is_sparse(X):
         return _canonical_csr(X)
-    elif sparse_frames and (sparse := sparse_columns(X)) is not None:
+    elif hasattr(type(X), "to_scipy_sparse"):  # the sparse package's arrays
+        return _canonical_csr(X.to_scipy_sparse())
+    elif is_plain(dtypes := pandas_dtypes(X)):
+        values = X.to_numpy()
+    elif sparse_frames and (sparse := sparse_columns(dtypes)) is not None:
         return _canonical_csr(_sparse_frame(X, sparse))
-    array = numbers(X if (frame := as_frame(X)) is None or 0 in frame.shape else dense_values(frame), "X", X)
+    elif (frame := as_frame(X)) is not None and 0 not in frame.shape:
+        values = dense_values(frame)
+    array = numbers(values, "X", X)
     check_shape(array.shape)
     return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else array.copy()

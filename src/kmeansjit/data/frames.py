@@ -26,7 +26,7 @@ def column_labels(X: Any) -> tuple[Any, ...] | None:
     labels = X.column_names if hasattr(type(X), "column_names") else labels  # Arrow's columns are its data
     if labels is None or (len(labels) == 1 and (frame := as_frame(X)) is not None and holds_rows(frame)):
         return None
-    return tuple(labels)
+    return tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
 
 
 def feature_names(X: Any) -> tuple[str, ...] | None:
@@ -68,10 +68,18 @@ def dense_values(frame: Any) -> Any:
     return values
 
 
-def sparse_columns(X: Any) -> Any:
-    """Of a pandas DataFrame, a mask of the columns that leave out their zeros, if that is most of them; else None."""
-    if not hasattr(type(X), "sparse") or np.ndim(X) != 2:
-        return None
-    fills = [getattr(dtype, "fill_value", None) for dtype in X.dtypes]
+def pandas_dtypes(X: Any) -> list[Any]:
+    """Of a pandas DataFrame's columns. It is empty for anything else."""
+    return X.dtypes.tolist() if hasattr(type(X), "sparse") and X.ndim == 2 else []
+
+
+def is_plain(dtypes: list[Any]) -> bool:
+    """Whether such columns are NumPy's numbers, which need no look before they are joined."""
+    return bool(dtypes) and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(dtypes))
+
+
+def sparse_columns(dtypes: list[Any]) -> Any:
+    """A mask of the columns that leave out their zeros, if that is most of them; else None."""
+    fills = [getattr(dtype, "fill_value", None) for dtype in dtypes]
     sparse = np.array([isinstance(fill, int | float | np.number | np.bool) and fill == 0 for fill in fills], bool)
     return sparse if 2 * sparse.sum() > len(sparse) else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import Array, Op, helper, kernel, simd
+from kmeansjit.compiler import Array, helper, kernel, overloaded, simd
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of
@@ -16,32 +16,31 @@ _FEW_PLACES = 500_000
 
 
 @helper
-def copy_dense(table: Dense, i: int, out: Array, at: int) -> None:
+def _copy_dense(table: Dense, i: int, out: Array, at: int) -> None:
     for f in range(0, table.d, CHUNK):
         simd.store_first(out, at + f, table.d - f, row_chunk(table, i, f))
 
 
 @helper
-def copy_sparse(table: Sparse, i: int, out: Array, at: int) -> None:
+def _copy_sparse(table: Sparse, i: int, out: Array, at: int) -> None:
     for f in range(table.d):
         simd.write(out, at + f, 0.0)
     for s in range(table.starts[i], table.starts[i + 1]):
         simd.write(out, at + table.indices[s], simd.read(table.values, s) * scale_of(table, i))
 
 
+copy_row = overloaded(_copy_dense, Sparse, _copy_sparse)
+
+
 @kernel
-def copy_rows(copy: Op, p: int, worker: int, table: Table, picks: Array, out: Array) -> None:
+def copy_rows(p: int, worker: int, table: Table, picks: Array, out: Array) -> None:
     """``out[p]`` becomes row ``picks[p]``."""
-    copy(table, picks[p], out, p * table.d)
+    copy_row(table, picks[p], out, p * table.d)
 
 
 def without_empty_columns(table: Sparse) -> Sparse:
     used, indices = np.unique(table.indices, return_inverse=True)
     return table._replace(indices=frozen(indices.astype(table.indices.dtype)), d=max(len(used), 1))
-
-
-def copier(table: Table) -> Op:
-    return copy_sparse if isinstance(table, Sparse) else copy_dense
 
 
 def row_indices(indices: Any, n: int) -> Indices:
@@ -55,7 +54,7 @@ def row_indices(indices: Any, n: int) -> Indices:
 def take(table: Table, indices: Indices) -> Floats:
     """Rows as the reference sees them. ``indices`` must be in range."""
     out = np.empty((len(indices), table.d))
-    copy_rows.using(copier(table)).each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
+    copy_rows.each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
     return out
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import Array, Lanes, helper, simd
+from kmeansjit.compiler import Array, Lanes, helper, overloaded, simd
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.compiler.intrinsics.memory import HALF
 from kmeansjit.contracts import Floats
@@ -72,8 +72,11 @@ def prefetch_dense(table: Dense, i: int) -> None:
 
 
 @helper
-def prefetch_sparse(table: Sparse, i: int) -> None:
+def _prefetch_sparse(table: Sparse, i: int) -> None:
     simd.prefetch(table.values, table.starts[i])
+
+
+prefetch_row = overloaded(prefetch_dense, Sparse, _prefetch_sparse)
 
 
 def readable(values: NDArray[Any]) -> NDArray[Any]:
@@ -91,11 +94,14 @@ def table_of(X: Any, weights: Floats = NOTHING) -> Table:
     return Sparse(readable(X.data), frozen(X.indices), frozen(X.indptr), frozen(weights), NOTHING, *map(int, X.shape))
 
 
-def as_floats(table: Table) -> Dense:
-    """Dense rows in float32 or float64."""
-    assert isinstance(table, Dense)
-    values = table.values.view(np.float16) if table.values.dtype == HALF else table.values
-    return table if values.dtype in (np.float32, np.float64) else table._replace(values=frozen(values.astype(float)))
+def as_floats[Rows: (Dense, Sparse)](table: Rows) -> Rows:
+    """In float32 or float64, and with any indices in int32, which must hold them."""
+    if table.values.dtype not in (np.float32, np.float64):
+        values = table.values.view(np.float16) if table.values.dtype == HALF else table.values
+        table = table._replace(values=frozen(values.astype(float)))
+    if isinstance(table, Sparse) and not table.indices.dtype == table.starts.dtype == np.int32:
+        return table._replace(indices=frozen(table.indices.astype("i4")), starts=frozen(table.starts.astype("i4")))
+    return table
 
 
 def row_width(table: Table) -> float:

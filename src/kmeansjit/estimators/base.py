@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
-from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.arrays import as_matrix, is_sparse
 from kmeansjit.data.frames import check_names, column_labels, feature_names
 from kmeansjit.fitting import warn_if_empty
 from kmeansjit.result import Result
@@ -75,14 +75,16 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def _checked(self, X: Any) -> Any:
         """Checks that the model is fitted and that ``X`` has its features. A column of arrays is stacked."""
         names = self.result_.feature_names
-        if type(X) is np.ndarray and names is None and X.shape[1:] == (self.n_features_in_,):
+        if names is None and (type(X) is np.ndarray or is_sparse(X)) and X.shape[1:] == (self.n_features_in_,):
             return X
         if isinstance(X, str | os.PathLike) or hasattr(type(X), "__dask_graph__"):
             return X  # the result checks these as it reads them
         if (labels := column_labels(X)) is None:
             flat = np.ndim(X[:1]) != 2 if isinstance(X, list) else len(getattr(X, "shape", ())) != 2
             X = as_matrix(X) if flat or hasattr(type(X), "columns") else X
-        elif (own := feature_names(X)) is not None and (own == names or own != labels):
+        elif labels == names:
+            return X
+        elif (own := feature_names(X)) is not None and own != labels:
             check_names(X, names)  # scikit-learn refuses labels of mixed types
             return X
         validate_data(self, X, skip_check_array=True, reset=False)

@@ -156,11 +156,9 @@ def try_moves(
             values[place, f] = centers.values[max(j, 0), f]
     if split >= 0:
         _start_center(clusters, split, moves.draws[m], moves.strides[m], centers.values, values)
-    unused, best, lowest = (
-        np.intp(split < 0),
-        simd.view(moves.centers, m * len(members) * d, count, d),
-        simd.view(moves.gains, m, 1),
-    )
+    unused = np.intp(split < 0)
+    best = simd.view(moves.centers, m * len(members) * d, count, d)
+    lowest = simd.view(moves.gains, m, 1)
     local, picks = Centers(values, centers.norms, centers.params), simd.view(everyone, unused, count - unused + STRIP)
     lowest[0], negligible = np.inf, 1e-9 * clusters.sums[max(split, removed), d]
     trial = _Trial(cost, clusters, members, count, local, picks, sums, scratch.labels[worker], best, lowest, negligible)

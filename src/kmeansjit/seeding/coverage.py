@@ -13,13 +13,15 @@ _POOL_FROM_FEATURES = 20
 """From here on, the pool measured up to three times as fast as tiles, and never slower. At 14 it was slower."""
 _FEW_VALUES_EACH = 8
 """With fewer stored values for each column, many columns are empty."""
-_POOL_FROM_VALUES, _BOXES_FROM_ROWS = 150_000, 30_000
-"""Smaller tables are done before the set-up of either has paid."""
+_POOL_FROM_VALUES, _POOL_FROM_STORED, _BOXES_FROM_ROWS = 150_000, 30_000, 30_000
+"""Smaller tables are done before the set-up of a pool or of boxes has paid."""
 
 
 def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
     """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
-    if isinstance(table := rows.table, Sparse) and len(table.values) < _FEW_VALUES_EACH * table.d:
+    if isinstance(table := rows.table, Sparse) and len(table.values) + table.d < _POOL_FROM_STORED:
+        return TileCoverage(table, rows, compiled)
+    if isinstance(table, Sparse) and len(table.values) < _FEW_VALUES_EACH * table.d:
         rows = Layout(table := without_empty_columns(table))  # candidates are held densely
     large = compiled.euclidean and table.n * table.d > _POOL_FROM_VALUES
     if compiled.sparse or (large and table.d >= _POOL_FROM_FEATURES):

@@ -17,7 +17,7 @@ from kmeansjit.compiler.target import BYTE_DOT
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import row_indices, take
-from kmeansjit.data.table import Table, dense
+from kmeansjit.data.table import Table, dense, prefetch_row
 from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, refresh_node, refresh_tile
 
 _TRUSTED_SLACK = 0.25
@@ -55,7 +55,7 @@ def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool, e
 
 @kernel
 def cover_from_pool(
-    cost: Op, fetch: Op, node: int, worker: int, pool: Pool, centers: Centers, wanted: Array, commit: bool, gains: Array
+    cost: Op, node: int, worker: int, pool: Pool, centers: Centers, wanted: Array, commit: bool, gains: Array
 ) -> None:
     """Like ``cover_tiles``, for the candidates that have a bit in ``wanted`` (panels,).
 
@@ -74,7 +74,7 @@ def cover_from_pool(
             i = mine[m]
             mask = improvers[p, i] & wanted[p]
             if commit:
-                fetch(table, mine[min(m + 2, count - 1)])
+                prefetch_row(table, mine[min(m + 2, count - 1)])
             while mask:
                 lane = simd.lowest_bit(mask)
                 mask &= mask - 1
@@ -154,6 +154,6 @@ class PooledCoverage(KeptCoverage):
         for place in places:
             wanted[place // LANES] |= 1 << place % LANES
         gains, compiled = np.empty((len(self._running), _POOL)), self._compiled
-        cover = cover_from_pool.using(compiled.row_cost, compiled.prefetch)
+        cover = cover_from_pool.using(compiled.cost.of_row)
         cover(len(gains), self._n_workers, self._scored, self._centers, wanted, commit, gains)
         return gains.sum(axis=0)[places]

@@ -1,4 +1,4 @@
-"""k-means++ on tiles of rows, for few features and for any metric."""
+"""k-means++ on tiles of rows, for few features, for few sparse rows, and for any metric."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,15 @@ import numpy as np
 
 from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.direct import direct_cycles
-from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, simd, workers_for
+from kmeansjit.assign.rowwise import rowwise_cycles
+from kmeansjit.assign.tiles import count_tiles
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, simd, workers_for
 from kmeansjit.compiler.buffers import padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers
-from kmeansjit.data.subsets import row_indices, take
-from kmeansjit.data.table import NOTHING
+from kmeansjit.costs.sparse import NORM_PARTS, measure_norms
+from kmeansjit.data.subsets import copy_row, row_indices, take
+from kmeansjit.data.table import Sparse, row_width
 from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_rows, refresh_node, refresh_tile
 
 _SHORT_PASS = 250_000
@@ -64,7 +67,7 @@ def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers
     boxed, count, n_near, idle_nodes, idle_tiles = len(boxes.of_nodes) > 0, k, k, 0, 0
     if boxed:
         idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
-    for node in range(part * FAN, min((part + 1) * FAN, (len(tiles) + FAN - 1) // FAN)):
+    for node in range(part * FAN, min((part + 1) * FAN, (count_tiles(tiles) + FAN - 1) // FAN)):
         if idle_nodes >> node % FAN & 1:
             continue
         if boxed:
@@ -72,7 +75,7 @@ def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers
             idle_tiles = _mark_unimproved(
                 boxes.of_tiles, node, nearest.tile_peak, centers, for_node, n_near, tile_marks
             )
-        for t in range(node * FAN, min((node + 1) * FAN, len(tiles))):
+        for t in range(node * FAN, min((node + 1) * FAN, count_tiles(tiles))):
             if idle_tiles >> t % FAN & 1:
                 continue
             if boxed:
@@ -110,6 +113,21 @@ class Greedy(NamedTuple):
     gains: Array
 
 
+@helper
+def _center_from_tile(tiles: Array, i: int, centers: Centers, j: int) -> None:
+    for f in range(tiles.shape[1]):
+        centers.values[j, f] = tiles[i // LANES, f, i % LANES]
+
+
+@helper
+def _center_from_sparse(table: Sparse, i: int, centers: Centers, j: int) -> None:
+    copy_row(table, i, centers.values, j * table.d)
+    measure_norms(j, 0, centers.values, centers.norms)
+
+
+_make_center = overloaded(_center_from_tile, Sparse, _center_from_sparse)
+
+
 @kernel
 def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, greedy: Greedy) -> None:
     """Many greedy steps on one thread, for when each is too short to return from. ``centers`` is scratch.
@@ -126,9 +144,7 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
         for commit in range(n_trials == 1, 1 if len(tried) else 2):
             trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
             for p in range(len(trial.values)):
-                i = greedy.chosen[step] if commit else greedy.drawn[p]
-                for f in range(tiles.shape[1]):
-                    trial.values[p, f] = tiles[i // LANES, f, i % LANES]
+                _make_center(tiles, greedy.chosen[step] if commit else greedy.drawn[p], trial, p)
             for section in range(len(gains)):
                 cover_tiles(cost, section, 0, sweep, trial, commit == 1, gains)
             most = -1.0
@@ -138,7 +154,7 @@ def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Cente
                     total += gains[section, p]
                 if total > most:
                     most, best, greedy.chosen[step] = total, p, greedy.drawn[p]
-        for t in range(len(tiles) if len(tried) else 0):
+        for t in range(count_tiles(tiles) if len(tried) else 0):
             own = simd.convert(simd.load(tried, best * tried.shape[1] + t * LANES, LANES), np.float64)
             simd.store(nearest.costs, t * LANES, simd.minimum(own, simd.load(nearest.costs, t * LANES, LANES)))
             refresh_tile(nearest, t)
@@ -153,20 +169,16 @@ class TileCoverage(KeptCoverage):
 
     def _cycles(self, count: int) -> float:
         """For a pass with this many candidates, for which it also makes room."""
-        (*_, n, d), layout = self._layout.table, self._layout
+        table, layout = self._layout.table, self._layout
+        n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), self._compiled.feature_work
+        each = rowwise_cycles(row_width(table), count, sparse) if sparse else direct_cycles(d, count, work)
         if count > self._capacity:
-            self._capacity, n_workers = count, workers_for(n * direct_cycles(d, count, self._compiled.feature_work))
+            self._capacity, n_workers = count, workers_for(n * each)
             lists = per_worker(n_workers, (4, count + STRIP), np.int32)
-            self._sweep = Sweep(
-                layout.tiles,
-                layout.boxes,
-                self._nearest,
-                padded_range(count),
-                lists,
-                np.empty((0, 0), self._compiled.dtype),
-            )
+            tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
+            self._sweep = Sweep(tiles, layout.boxes, self._nearest, padded_range(count), lists, untried)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
-        return n * visited * direct_cycles(d, count, self._compiled.feature_work)
+        return n * visited * each
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
         n_workers = min(workers_for(self._cycles(len(indices))), len(self._sweep.lists))
@@ -182,7 +194,9 @@ class TileCoverage(KeptCoverage):
         layout, compiled, count = self._layout, self._compiled, min(most, 1 + int(_LONGEST_CALL / cycles))
         chosen, gains = np.full(count, -1), np.empty((self._n_parts, n_trials))
         greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
-        centers = Centers(np.zeros((n_trials, layout.table.d), compiled.dtype), NOTHING, compiled.params)
+        centers = Centers(
+            np.zeros((n_trials, layout.table.d), compiled.dtype), np.empty((NORM_PARTS, n_trials)), compiled.params
+        )
         add_best_rows.using(compiled.cost.of_tile)(1, 1, self._sweep, centers, greedy)
         self._n_added += count
         return self._input_rows(chosen[chosen >= 0])

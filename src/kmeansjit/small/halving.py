@@ -1,13 +1,16 @@
 """Halves many clusters at a time. Each cluster's rows lie together in one working copy, which is split in place."""
 
+import copy
+import math
+
 import numpy as np
 
 from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
-from kmeansjit.contracts import Floats, Indices
+from kmeansjit.contracts import Floats, Step
 from kmeansjit.data.table import NOTHING, Dense, as_floats, dense
 from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.sampled import fit_sampled
-from kmeansjit.small.search import HEADER, INERTIA, Fitted
+from kmeansjit.small.search import HEADER, INERTIA, Fitted, step_of
 
 
 @helper
@@ -48,21 +51,28 @@ class Halver:
         self.order, self._labels = np.arange(table.n, dtype=np.int32), np.empty(table.n, np.int32)
         self.recipe, self._careful, self._sampling = recipe, careful, (sample_size, tolerated_miss)
 
-    def halve(self, starts: Indices, sizes: Indices, seed: int) -> tuple[Fitted, dict[int, Floats]] | None:
+    def one_cluster(self) -> tuple[Floats, Step] | None:
+        """The center of all rows, and their assignment to it. None leaves that to the driver."""
+        recipe = copy.copy(self.recipe)  # whose room for two clusters serves one
+        recipe.k, recipe.settings = 1, recipe.settings._replace(k=1, n_init=1)
+        fitted = recipe.fit_one(self._table, NOTHING, 0)
+        return fitted and (fitted.centers.astype(float), step_of(fitted.summaries[0], 1))
+
+    def halve(self, parts: list[range], seed: int) -> tuple[Fitted, dict[int, Floats]] | None:
         """Of the clusters with these rows. None leaves them to the driver."""
-        table, b, recipe = self._table, len(starts), self.recipe
-        spans = np.column_stack([np.arange(b), starts, starts * table.d, np.full(b, table.d), sizes])
+        table, b, recipe = self._table, len(parts), self.recipe
+        spans = np.array([(m, part.start, part.start * table.d, table.d, len(part)) for m, part in enumerate(parts)])
         out = Fitted(np.zeros((2 * b, table.d), recipe.dtype), self._labels, np.zeros((b, recipe.width)), NOTHING)
-        queue, histories = spans[np.argsort(-sizes, kind="stable")], {}
-        large = (queue[:, 4] > 2 * self._sampling[0]) & (not len(table.weights))
-        if large.any():
-            histories = fit_sampled(recipe, table, queue[large], *self._sampling, seed, out, None)
+        queue, histories = spans[(-spans[:, 4]).argsort(kind="stable")], {}
+        n_large = 0 if len(table.weights) else sum(len(part) > 2 * self._sampling[0] for part in parts)
+        if n_large:
+            histories = fit_sampled(recipe, table, queue[:n_large], *self._sampling, seed, out, None)
             histories |= self._careful.fit_many(
                 table, queue[np.isnan(out.summaries[queue[:, 0], INERTIA])], NOTHING, seed, out
             )
-        histories |= recipe.fit_many(table, queue[~large], NOTHING, seed, out)
-        if np.isnan(out.summaries[:, INERTIA]).any():
+        histories |= recipe.fit_many(table, queue[n_large:], NOTHING, seed, out)
+        if math.isnan(sum(out.summaries[:, INERTIA].tolist())):
             return None
         firsts = out.summaries[:, HEADER].astype(np.intp)
-        _partition(b, workers_for(int(sizes.sum()) * (8 + table.d)), table, self.order, spans, firsts, self._labels)
+        _partition(b, workers_for(sum(map(len, parts)) * (8 + table.d)), table, self.order, spans, firsts, self._labels)
         return out, histories

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeansjit.compiler import Array, Op, call_linked, helper, simd, subroutine
 from kmeansjit.costs import SQUARED, Centers
-from kmeansjit.data.subsets import copy_dense
+from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import CHUNK, Dense, load_chunk
 from kmeansjit.small.problem import LARGEST_SQUARES, Problem
 from kmeansjit.update.loop import READS_SHIFT, Ending, Schedule, Step, iterate
@@ -26,7 +26,6 @@ from kmeansjit.update.sums import (
     TOTALS,
     WEIGHT,
     Sums,
-    add_dense,
     move_rows,
     normalize_means,
     report_clusters,
@@ -67,9 +66,8 @@ def clusters_of(problem: Problem, cancelled: Array) -> Clusters:
     for i in range(len(table.weights)):
         total_weight += table.weights[i]
     offsets, totals = simd.allocate(arena, np.float64, 1, k, width), simd.allocate(arena, np.float64, 1, k, TOTALS)
-    sums = Sums(
-        offsets, totals, simd.allocate(arena, np.float64, k, width), simd.allocate(arena, np.int32, table.n), table.n
-    )
+    anchors = simd.allocate(arena, np.float64, k if problem.method.tile_bytes else 0, width)
+    sums = Sums(offsets, totals, anchors, simd.allocate(arena, np.int32, table.n), table.n)
     means, report = simd.allocate(arena, np.float64, k, d), simd.allocate(arena, np.float64, REPORTS, k)
     return Clusters(problem, sums, means, report, total_weight, cancelled)
 
@@ -82,9 +80,9 @@ def empty_sums(clusters: Clusters, k: int) -> None:
     simd.fill(totals, 0.0)
     simd.fill(anchors, 0.0)
     simd.fill(counted, -1)
-    for j in range(len(anchors)):
+    for j in range(len(centers)):
         totals[0, j, DEPARTURES] = 1
-        for f in range(centers.shape[1]):
+        for f in range(centers.shape[1] if len(anchors) else 0):
             anchors[j, f] = centers[min(j, k - 1), f]
 
 
@@ -102,7 +100,7 @@ def assign(clusters: Clusters, k: int) -> Step:
     moves, changed = simd.allocate(arena, np.intp, 1, LISTED_MOVES), simd.allocate(arena, np.intp, 1, 1)
     inertia = magnitude = count = 0.0
     for again in range(2):
-        move_rows(add_dense, _no_prefetch, 0, 0, table, problem.labels, sums, moves, changed)
+        move_rows(_no_prefetch, 0, 0, table, problem.labels, sums, moves, changed)
         any_changed |= not again and changed[0, 0] > 0
         inertia = magnitude = count = n_stale = 0.0
         for j in range(k):
@@ -113,7 +111,7 @@ def assign(clusters: Clusters, k: int) -> Step:
             break
         heaviest = simd.allocate(arena, np.intp, k)
         simd.fill(heaviest, -1)
-        restart_clusters(copy_dense, 0, 0, table, sums, simd.view(report, STALE * report.shape[1], k), heaviest)
+        restart_clusters(0, 0, table, sums, simd.view(report, STALE * report.shape[1], k), heaviest)
     arena[0] = mark
     if not (count == table.n and magnitude < LARGEST_SQUARES):
         return Step(np.nan, any_changed)
@@ -160,7 +158,7 @@ def refill(problem: Problem, report: Array, k: int) -> bool:
             continue
         worst = 0
         for i in range(table.n):
-            copy_dense(table, i, row, 0)
+            copy_row(table, i, row, 0)
             same = last >= 0
             for f in range(table.d if same else 0):
                 same &= row[0, f] == problem.centers[last, f]
@@ -170,7 +168,7 @@ def refill(problem: Problem, report: Array, k: int) -> bool:
             worst = i if costs[i] > costs[worst] else worst
         if not costs[worst] > 0:
             break
-        copy_dense(table, worst, problem.centers, j * table.d)
+        copy_row(table, worst, problem.centers, j * table.d)
         measured, refilled, last = True, True, j
     arena[0] = mark
     return refilled

@@ -11,14 +11,16 @@ from kmeansjit.assign.boxes import FAN, Boxes
 from kmeansjit.assign.dense import GRID, Ambiguous, quantize_grid, screen_tiles
 from kmeansjit.assign.direct import label_tiles
 from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
-from kmeansjit.assign.tiles import Tiling, pack_tile
-from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, simd
+from kmeansjit.assign.sparse import label_alone, with_norms
+from kmeansjit.assign.tiles import Tiling, count_tiles, pack_tile
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, overloaded, simd
 from kmeansjit.compiler.intrinsics.launch import call_row_function
 from kmeansjit.costs import Centers, nearest_in_tile
+from kmeansjit.costs.sparse import NORM_PARTS
 from kmeansjit.costs.terms import RowFunction
 from kmeansjit.data.ordering import sort_by_key
-from kmeansjit.data.subsets import copy_dense
-from kmeansjit.data.table import Dense, weight_of
+from kmeansjit.data.subsets import copy_row
+from kmeansjit.data.table import Dense, Sparse, weight_of
 from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
 from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows
 from kmeansjit.small.problem import Problem, uniform
@@ -52,13 +54,33 @@ def whole_row_form(problem: Problem) -> tuple[Array, RowFunction]:
 
 
 @helper
-def _centers_like(tiles: Array, params: Any, k: int, problem: Problem) -> Centers:
+def sparse_form(problem: Problem) -> tuple[Sparse, Array]:
+    return problem.table, simd.view(problem.costs, 0, 0)
+
+
+@helper
+def _scaled_centers(tiles: Array, params: Any, k: int, problem: Problem) -> Centers:
     """The first k centers, in the scaling and the dtype of the tiles."""
     values, scaling = simd.allocate(problem.arena, tiles, k, problem.table.d), problem.scaling
     for j in range(k):
         for f in range(problem.table.d):
             values[j, f] = (problem.centers[j, f] - scaling.shift[f]) * scaling.scale
     return Centers(values, simd.view(problem.costs, 0, 0), params)
+
+
+@helper
+def _sparse_centers(table: Sparse, params: Any, k: int, problem: Problem) -> Centers:
+    return with_norms(simd.view(problem.centers, 0, k, table.d), problem.arena)
+
+
+_centers_like = overloaded(_scaled_centers, Sparse, _sparse_centers)
+
+
+@helper
+def label_sparse_rows(k: int, problem: Problem) -> None:
+    """As the ``sparse`` engine does. With k = 0, there is nothing to pack."""
+    if k:
+        label_alone(problem.table, _sparse_centers(problem.table, 0, k, problem), problem.arena, problem.labels)
 
 
 @helper
@@ -76,10 +98,8 @@ def label_by_screen(k: int, problem: Problem) -> None:
     codes = Codes(words, words, simd.allocate(arena, np.float32, k, STATS), 0, 0, 0, FAR_CENTER)
     quantize_grid(0, 0, Dense(values, none, none, k, d), problem.scaling, codes)
     exact, marks = simd.allocate(arena, np.float64, 1, d, LANES), simd.view(problem.labels, 0, 0)
-    tiling, ambiguous = (
-        Tiling(tiles, problem.scaling, False, True),
-        Ambiguous(rows, exact, problem.picks, marks, len(tiles)),
-    )
+    tiling = Tiling(tiles, problem.scaling, False, True)
+    ambiguous = Ambiguous(rows, exact, problem.picks, marks, len(tiles))
     screen_tiles(
         0,
         0,
@@ -133,18 +153,16 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
         for at in range(len(table.weights)):  # each row replaces the last with its share of the weight so far
             total += table.weights[at]
             i = at if uniform(problem.random) * total < table.weights[at] else i
-        copy_dense(table, i, problem.centers, 0)
+        copy_row(table, i, problem.centers, 0)
     centers = _centers_like(tiles, params, count, problem)
-    for t in range(len(tiles)):
+    for t in range(count_tiles(tiles)):
         least = nearest_in_tile(cost, tiles, t, centers, problem.picks, count)[1]
         simd.store(nearest.costs, t * LANES, simd.minimum(simd.convert(least, np.float64), cap))
         refresh_tile(nearest, t)
     for node in range(n_nodes):
         refresh_node(nearest, node)
-    everyone, uniforms = (
-        simd.allocate(arena, np.int32, n_trials + STRIP),
-        simd.allocate(arena, np.float64, k - count, n_trials),
-    )
+    everyone = simd.allocate(arena, np.int32, n_trials + STRIP)
+    uniforms = simd.allocate(arena, np.float64, k - count, n_trials)
     for p in range(len(everyone)):
         everyone[p] = p if p < n_trials else 0
     for at in range(uniforms.size):
@@ -153,20 +171,20 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     simd.fill(chosen, -1)
     running, gains = simd.allocate(arena, np.float64, n_nodes), simd.allocate(arena, np.float64, n_parts, n_trials)
     no_boxes, lists = simd.view(zeros, 0, 0, 0, 0, 0), simd.allocate(arena, np.int32, 1, 4, n_trials + STRIP)
-    trial = Centers(simd.allocate(arena, tiles, n_trials, d), centers.norms, params)
-    tried = simd.allocate(arena, tiles, n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0, len(tiles) * LANES)
+    norms = simd.allocate(arena, np.float64, NORM_PARTS, n_trials)
+    trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
+    n_kept = n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0
+    tried = simd.allocate(arena, centers.values, n_kept, count_tiles(tiles) * LANES)
     sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists, tried)
     add_best_rows(cost, 0, 0, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains))
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
-        copy_dense(table, max(chosen[j - count], 0), problem.centers, j * d)
+        copy_row(table, max(chosen[j - count], 0), problem.centers, j * d)
 
 
 @helper
 def _by_cluster(k: int, problem: Problem) -> tuple[Array, Array]:
-    order, starts = (
-        simd.allocate(problem.arena, np.int32, problem.table.n),
-        simd.allocate(problem.arena, np.intp, k + 2),
-    )
+    order = simd.allocate(problem.arena, np.int32, problem.table.n)
+    starts = simd.allocate(problem.arena, np.intp, k + 2)
     simd.fill(starts, 0)
     sort_by_key(0, 0, problem.labels, starts, order)
     return order, starts
@@ -189,6 +207,6 @@ def call_center_function(k: int, problem: Problem, out: Array) -> None:
         size = starts[j + 1] - starts[j]
         for s in range(size):
             rows[s] = weight_of(table, order[starts[j] + s])
-            copy_dense(table, order[starts[j] + s], rows, size + s * d)
+            copy_row(table, order[starts[j] + s], rows, size + s * d)
         if size:
             call_row_function(method.rule, rows, 0, size, out, j * d, d, params)

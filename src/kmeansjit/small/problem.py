@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import LANES, STRIP, Array, call_linked, helper, simd
-from kmeansjit.data.table import CHUNK, Dense, row_chunk
+from kmeansjit.compiler import LANES, STRIP, Array, call_linked, helper, overloaded, simd
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, row_chunk
 from kmeansjit.update.loop import Schedule
 
 LARGEST_SQUARES = 1e200
@@ -18,7 +18,8 @@ class Method(NamedTuple):
     """What the metric brings to the loop. The first four are the addresses of functions in ``pieces``, or 0.
 
     ``params`` and ``rule_params`` are the addresses of arrays, and ``distance`` and ``rule`` those of an author's
-    compiled functions. With a ``radius``, means are scaled to that length.
+    compiled functions. With a ``radius``, means are scaled to that length. ``tile_bytes`` is the size of a value in
+    a tile, and 0 for sparse rows.
     """
 
     label: int
@@ -60,7 +61,7 @@ class Problem(NamedTuple):
     """``tiles`` is the address of the rows in tiles, under ``scaling``. ``centers`` has room for those that a refiner
     adds. ``picks`` lists them in the order in which ties go. ``random`` is the state of the random numbers."""
 
-    table: Dense
+    table: Table
     scaling: Scaling
     deviations: Array
     tiles: int
@@ -75,21 +76,22 @@ class Problem(NamedTuple):
 
 class Batch(NamedTuple):
     """``spans[item]`` has a problem's number, that of its first row, where that row starts in ``rows.values``, the
-    stride between its rows, and their count. With no spans, ``rows`` is the one problem.
+    stride between its rows, and their count. With no spans, ``rows`` is the one problem, as sparse rows always are.
 
     ``starts`` is flat, and has any given centers, for one problem or for each. ``scratch`` has a row for each worker.
     """
 
-    rows: Dense
+    rows: Table
     spans: Array
     starts: Array
     scratch: Array
 
 
-def example(dtype: Any) -> Problem:
+def example(dtype: Any, sparse: bool) -> Problem:
     """A problem of the types that ``load`` gives for rows of this dtype."""
     floats, ints, method = np.empty(0), np.empty(0, np.int32), Method._make([0] * 11 + [0.0] * 2)
-    table, words = Dense(np.empty((0, 0), dtype), floats, floats, 0, 0), np.empty(0, np.intp)
+    table: Table = Dense(np.empty((0, 0), dtype), floats, floats, 0, 0)
+    table, words = Sparse(np.empty(0, dtype), ints, ints, *table[1:]) if sparse else table, np.empty(0, np.intp)
     return Problem(table, Scaling(floats, 1.0), floats, 0, np.empty((0, 0)), ints, ints, floats, words, words, method)
 
 
@@ -118,23 +120,19 @@ def open_arena(scratch: Array, worker: int) -> tuple[Array]:
 
 
 @helper
-def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
-    """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
-    (table, spans, _, scratch), euclidean = batch, method.cost == 0
-    b, first_row, at, stride, n, d = 0, 0, 0, table.d, table.n, table.d
-    if len(spans):
-        b, first_row, at, stride, n = spans[item, 0], spans[item, 1], spans[item, 2], spans[item, 3], spans[item, 4]
-    arena = open_arena(scratch, worker)[0]
+def _own_dense(
+    table: Dense, first_row: int, at: int, stride: int, n: int, euclidean: bool, arena: Array
+) -> tuple[Dense, Scaling, Array]:
+    """A problem's rows, a scaling for them, and each feature's deviation."""
+    d = table.d
     rows = simd.view(table.values, at, n, d) if stride == d else simd.allocate(arena, table.values, n, d)
     for i in range(0 if stride == d else n):
         simd.copy_into(simd.view(rows, i * d, d), simd.view(table.values, at + i * stride, d))
     weights = simd.view(table.weights, min(first_row, len(table.weights)), min(n, len(table.weights)))
     scales = simd.view(table.scales, min(first_row, len(table.scales)), min(n, len(table.scales)))
-    own, step, deviations = (
-        Dense(rows, weights, scales, n, d),
-        max(n // _SAMPLED_ROWS, 1),
-        simd.allocate(arena, np.float64, d),
-    )
+    own = Dense(rows, weights, scales, n, d)
+    step = max(n // _SAMPLED_ROWS, 1)
+    deviations = simd.allocate(arena, np.float64, d)
     shift, variance, largest, count = simd.allocate(arena, np.float64, d), 0.0, 0.0, (n + step - 1) // step
     for f in range(0, d, CHUNK):
         first, total, squares = row_chunk(own, 0, f), simd.full(CHUNK, 0.0), simd.full(CHUNK, 0.0)
@@ -147,12 +145,43 @@ def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) ->
         variance += simd.sum_lanes(spread)
         largest += simd.sum_lanes(simd.fma(first, first, squares))
     scale = 1 / np.sqrt(variance) if euclidean and variance > 1e-280 else 1.0
+    return own, Scaling(shift, scale if largest < LARGEST_SQUARES else np.nan), deviations
+
+
+@helper
+def _own_sparse(
+    table: Sparse, first_row: int, at: int, stride: int, n: int, euclidean: bool, arena: Array
+) -> tuple[Sparse, Scaling, Array]:
+    values, indices, starts, weights, scales, _, d = table
+    own = Sparse(
+        simd.view(values, 0, len(values)), simd.view(indices, 0, len(indices)), simd.view(starts, 0, len(starts)),
+        simd.view(weights, 0, len(weights)), simd.view(scales, 0, len(scales)), n, d,
+    )  # fmt: skip
+    shift, squares = simd.allocate(arena, np.float64, d), 0.0
+    simd.fill(shift, 0.0)
+    for s in range(len(values)):
+        squares += simd.read(values, s) * simd.read(values, s)
+    return own, Scaling(shift, 1.0 if squares < LARGEST_SQUARES else np.nan), simd.view(shift, 0, 0)
+
+
+_own_rows = overloaded(_own_dense, Sparse, _own_sparse)
+
+
+@helper
+def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
+    """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
+    (table, spans, _, scratch), euclidean = batch, method.cost == 0
+    b, first_row, at, stride, n, d = 0, 0, 0, table.d, table.n, table.d
+    if len(spans):
+        b, first_row, at, stride, n = spans[item, 0], spans[item, 1], spans[item, 2], spans[item, 3], spans[item, 4]
+    arena = open_arena(scratch, worker)[0]
+    own, scaling, deviations = _own_rows(table, first_row, at, stride, n, euclidean, arena)
     picks = simd.allocate(arena, np.int32, capacity + STRIP)
     for j in range(len(picks)):
         picks[j] = j if j < capacity else 0
     problem = Problem(
         own,
-        Scaling(shift, scale if largest < LARGEST_SQUARES else np.nan),
+        scaling,
         deviations,
         simd.address_of(simd.allocate(arena, np.uint8, (n + LANES - 1) // LANES * LANES * d * method.tile_bytes)),
         simd.allocate(arena, np.float64, capacity, d),

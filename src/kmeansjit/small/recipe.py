@@ -9,11 +9,13 @@ import numpy as np
 
 from kmeansjit.assign.dense import dense_cycles
 from kmeansjit.assign.direct import direct_cycles
+from kmeansjit.assign.sparse import sparse_cycles
 from kmeansjit.compiler import LANES, Kernel, Op, linked, workers_for
+from kmeansjit.compiler.buffers import ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
-from kmeansjit.data.table import CHUNK, NOTHING, Dense
+from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, row_width
 from kmeansjit.seeding.nearest import NODE_ROWS
 from kmeansjit.small import pieces
 from kmeansjit.small.lloyd import LISTED_MOVES
@@ -46,38 +48,49 @@ class CenterForm(NamedTuple):
 
 
 @lru_cache(1024)
-def _linked(body: Op, ops: tuple[Op, ...], dtype: Any, *n_axes: int) -> int:
+def _linked(body: Op, ops: tuple[Op, ...], kind: tuple[Any, bool], *n_axes: int) -> int:
     """After the problem, it takes float arrays with so many axes; 0 means an integer."""
-    return linked(body, ops, example(dtype), *(np.empty((0,) * count) if count else 0 for count in n_axes))
+    return linked(body, ops, example(*kind), *(np.empty((0,) * count) if count else 0 for count in n_axes))
 
 
 def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding: Op | None) -> Method:
     """For rows of this float dtype. It points into ``compiled`` and ``center``, which must outlive it."""
-    params, distance = compiled.params, 0
-    if compiled.euclidean:
-        ops, cost = (pieces.euclidean_form, term_cost(ROUGH_SQUARED).of_tile), 0
-        label = _linked(pieces.label_by_screen, (), dtype)
+    params, distance, cost, kind = compiled.params, 0, 0, (dtype, compiled.sparse)
+    if compiled.sparse:
+        ops, label = (pieces.sparse_form, compiled.cost.of_tile), _linked(pieces.label_sparse_rows, (), kind)
+    elif compiled.euclidean:
+        ops = pieces.euclidean_form, term_cost(ROUGH_SQUARED).of_tile
+        label = _linked(pieces.label_by_screen, (), kind)
     else:
         ops = pieces.whole_row_form if compiled.whole_rows else pieces.term_form, compiled.cost.of_tile
         params, distance = params if compiled.whole_rows else (params, 0)
-        label = _linked(pieces.label_directly, ops, dtype)
-        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), dtype, 1, 1, 1)
+        label = _linked(pieces.label_directly, ops, kind)
+        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), kind, 1, 1, 1)
     return Method(
         label,
-        _linked(seeding, ops * (seeding is pieces.add_centers), dtype, 0, 0) if seeding else 0,
+        _linked(seeding, ops * (seeding is pieces.add_centers), kind, 0, 0) if seeding else 0,
         cost,
-        _linked(center.piece, (), dtype, 2) if center.piece else 0,
+        _linked(center.piece, (), kind, 2) if center.piece else 0,
         *(params.ctypes.data if params.size else 0, params.size, distance),
         *(center.params.ctypes.data if center.params.size else 0, center.params.size, center.function[0]),
-        4 if compiled.euclidean else np.dtype(dtype).itemsize,
+        0 if compiled.sparse else 4 if compiled.euclidean else np.dtype(dtype).itemsize,
         center.radius,
         compiled.cost_scale,
     )
 
 
 def row_cycles(compiled: CompiledMetric, d: int, k: int) -> float:
-    """What one iteration takes for each row."""
+    """What one iteration takes for each dense row."""
     return _SUMMING_CYCLES + (dense_cycles(d, k) if compiled.euclidean else direct_cycles(d, k, compiled.feature_work))
+
+
+def iteration_cycles(compiled: CompiledMetric, table: Table, k: int) -> float:
+    """Sparse rows also pay for dense centers, and for being spelled out in the few iterations that refill one."""
+    if not compiled.sparse:
+        return table.n * row_cycles(compiled, table.d, k)
+    n_panels = ceil_div(k, LANES)
+    each = _SUMMING_CYCLES + sparse_cycles(row_width(table), n_panels) + table.d / _USUAL_PASSES
+    return table.n * each + table.d * (n_panels * LANES + 4 * k)
 
 
 class Recipe:
@@ -93,25 +106,14 @@ class Recipe:
         dtype: Any,
         d: int,
     ) -> None:
-        self.kernel, self.rules, self.compiled, self._center, self.dtype, self.d = (
-            kernel,
-            rules,
-            compiled,
-            center,
-            dtype,
-            d,
-        )
+        self.kernel, self.rules, self.compiled, self._center = kernel, rules, compiled, center
+        self.dtype, self.d = dtype, d
         (k, _, n_trials, schedule, _, depth, *_, self.line, method), n_trials = settings, max(settings.n_trials, 2)
         self.settings = settings._replace(schedule=schedule._replace(max_iter=min(schedule.max_iter, _LONGEST_RUN)))
-        self.k, self.width, self._max_iter, self.cycles = (
-            k,
-            HEADER + 4 * k + d,
-            schedule.max_iter,
-            row_cycles(compiled, d, k),
-        )
+        self.k, self.width, self._max_iter = k, HEADER + 4 * k + d * (not compiled.sparse), schedule.max_iter
         passing = max(
             52 * (d == 1),
-            18 + min(n_trials + 1, pieces.MOST_KEPT_TRIALS) * method.tile_bytes,
+            18 + min(n_trials + 1, pieces.MOST_KEPT_TRIALS) * (method.tile_bytes or 8),
             4 + 8 * (d + 1) * bool(method.rule),
             20 * bool(method.center),
         )
@@ -136,7 +138,7 @@ class Recipe:
                 return name
         return "max_iter"
 
-    def fit_one(self, table: Dense, start: Floats, seed: int) -> Fitted | None:
+    def fit_one(self, table: Table, start: Floats, seed: int) -> Fitted | None:
         """None leaves it to the driver. ``table`` must be of the recipe's dtype, and ``start`` flat and read-only."""
         n, words = table.n, self._history_words(table.n)
         while True:
@@ -156,15 +158,17 @@ class Recipe:
                 return out
             words = int(n_iter) * self.line
 
-    def _batch(self, table: Dense, spans: Indices, starts: Floats, n_passes: int, words: int) -> tuple[Batch, float]:
+    def _batch(self, table: Table, spans: Indices, starts: Floats, n_passes: int, words: int) -> tuple[Batch, float]:
         """With the cycles that it takes."""
-        cycles = (int(spans[:, 4].sum()) + 50 * len(spans)) * self.cycles * n_passes
-        n_workers, strided = min(workers_for(cycles), len(spans)), bool((spans[:, 3] != self.d).any())
-        return Batch(table, spans, starts, self._scratch(n_workers, int(spans[:, 4].max()), words, strided)), cycles
+        each = iteration_cycles(self.compiled, table, self.k) / table.n
+        strides, sizes = spans[:, 3:].T.tolist()
+        cycles, strided = (sum(sizes) + 50 * len(sizes)) * each * n_passes, strides.count(self.d) < len(strides)
+        scratch = self._scratch(min(workers_for(cycles), len(spans)), max(sizes), words, strided)
+        return Batch(table, spans, starts, scratch), cycles
 
     def fit_many(
         self,
-        table: Dense,
+        table: Table,
         spans: Indices,
         starts: Floats,
         seed: int,
@@ -178,15 +182,15 @@ class Recipe:
         words, histories = self._history_words(spans[:, 4].sum() / max(len(spans), 1)), dict[int, Floats]()
         n_passes = _USUAL_PASSES * self.settings.n_init * (1 + 2 * self.settings.patience)
         while len(spans):
-            (batch, cycles), out = (
-                self._batch(table, spans, starts, n_passes, words),
-                out._replace(histories=np.empty((len(spans), words))),
-            )
+            batch, cycles = self._batch(table, spans, starts, n_passes, words)
+            out = out._replace(histories=np.empty((len(spans), words)))
             status = np.zeros(1 + len(batch.scratch), np.intp)
             run = partial(self.kernel, len(spans), len(batch.scratch), batch, seed, self.settings, out, status)
             _watch(run, status, advance, cycles > _WATCHED_CYCLES)
             histories |= zip(spans[:, 0].tolist(), out.histories, strict=True)
             n_iter = out.summaries[spans[:, 0], N_ITER]
+            if n_iter.max() < min(words // self.line + 1, _LONGEST_RUN):
+                break
             out.summaries[spans[(n_iter == _LONGEST_RUN) & (n_iter < self._max_iter), 0], INERTIA] = np.nan
             inertia = out.summaries[spans[:, 0], INERTIA]
             longer = (inertia == inertia) & (n_iter * self.line > words)

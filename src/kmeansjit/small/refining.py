@@ -6,7 +6,7 @@ This is the cycle of breathing k-means (Fritzke, 2020). The driver's local trial
 import numpy as np
 
 from kmeansjit.compiler import Array, Op, call_linked, helper, simd
-from kmeansjit.data.subsets import copy_dense
+from kmeansjit.data.subsets import copy_row
 from kmeansjit.small.lloyd import Clusters, assign, cost_between, lloyd
 from kmeansjit.small.problem import Problem, Settings, uniform
 from kmeansjit.update.loop import Schedule
@@ -76,7 +76,7 @@ def _halve_costliest(clusters: Clusters, k: int, count: int, scores: Array) -> N
         i, before, scores[j] = 0, int(uniform(problem.random) * report[COUNT, j]), -1
         while i + 1 < problem.table.n and (problem.labels[i] != j or before):
             i, before = i + 1, before - (problem.labels[i] == j)
-        copy_dense(problem.table, i, problem.centers, added * d)
+        copy_row(problem.table, i, problem.centers, added * d)
         for f in range(d):
             problem.centers[added, f] = problem.centers[added, f] * _STRIDE + problem.centers[j, f] * (1 - _STRIDE)
 
@@ -96,7 +96,7 @@ def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> 
         mark, k_now = arena[0], k + depth
         if halving and idle > 1:  # a random swap (Fränti and Kivijärvi, 2000)
             i, k_now = int(uniform(problem.random) * problem.table.n), k
-            copy_dense(problem.table, i, centers, int(uniform(problem.random) * k) * problem.table.d)
+            copy_row(problem.table, i, centers, int(uniform(problem.random) * k) * problem.table.d)
         elif halving:
             _halve_costliest(clusters, k, depth, costs)
         else:

@@ -45,10 +45,8 @@ def fit_sampled(
     sample = dense(np.empty((n, table.d), recipe.dtype), NOTHING, np.empty(n if len(table.scales) else 0))
     _draw_rows.each(b, count * (20 + table.d), table, spans, seed, np.empty((b, 16), np.intp), sample)
     own = spans_of(np.arange(b + 1) * count, table.d)
-    own[:, 0], first = (
-        numbers,
-        Fitted(np.zeros_like(out.centers), out.labels[:0], np.zeros_like(out.summaries), NOTHING),
-    )
+    own[:, 0] = numbers
+    first = Fitted(np.zeros_like(out.centers), out.labels[:0], np.zeros_like(out.summaries), NOTHING)
     recipe.fit_many(sample, own, NOTHING, seed, first)
     finishing, starts = copy.copy(recipe), first.centers.astype(float).reshape(len(first.summaries), -1)
     finishing.settings = recipe.settings._replace(n_trials=-1, depth=0, patience=0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
-from kmeansjit.contracts import Floats, Iteration
+from kmeansjit.contracts import Floats, Iteration, Step
 from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
 from kmeansjit.small.problem import LARGEST_SQUARES, Batch, Method, Problem, Settings, load, seed_random
 from kmeansjit.small.refining import refine
@@ -15,7 +15,7 @@ from kmeansjit.update.sums import COST, COUNT, WEIGHT
 HEADER = 4
 INERTIA, N_ITER, FIRED, N_FILLED = range(HEADER)
 """A problem's summary has these, then by cluster the size, weight, inertia and first number, then
-by feature the standard deviation.
+by feature the standard deviation of dense rows.
 
 An inertia of NaN leaves the problem to the driver.
 """
@@ -28,6 +28,12 @@ _FINEST_COST = 1e-8
 def by_cluster(summaries: Array, k: int) -> Array:
     """The sizes, weights, inertias and first numbers, from one summary or from many."""
     return summaries[..., HEADER : HEADER + 4 * k].reshape(*summaries.shape[:-1], 4, k).swapaxes(0, -2)
+
+
+def step_of(summary: Floats, k: int) -> Step:
+    """The last assignment of one problem."""
+    _, weights, costs, _ = summary[HEADER : HEADER + 4 * k].reshape(4, k)
+    return Step(summary.item(INERTIA), True, weights, costs)
 
 
 def history_of(lines: Floats, width: int, n_iter: int, order: Floats) -> list[Iteration]:
@@ -113,7 +119,7 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
 @helper
 def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: Array) -> None:
     problem, report, d = clusters.problem, clusters.report, clusters.problem.table.d
-    simd.copy_into(simd.view(summary, HEADER + 4 * k, d), problem.deviations)
+    simd.copy_into(simd.view(summary, HEADER + 4 * k, len(problem.deviations)), problem.deviations)
     ranks, summary[N_FILLED] = simd.allocate(problem.arena, np.int32, k), 0
     for rank in range(k):
         j = problem.picks[rank]
@@ -129,10 +135,8 @@ def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: A
 @helper
 def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array, shown: Array) -> Ending:
     problem, method, farthest = clusters.problem, settings.method, 0.0
-    ending, middle = (
-        _search(stop, clusters, settings, start, history),
-        simd.view(problem.scaling.shift, 0, 1, shown.shape[1]),
-    )
+    ending = _search(stop, clusters, settings, start, history)
+    middle = simd.view(problem.scaling.shift, 0, 1, shown.shape[1])
     for at in range(shown.size):
         if not simd.read(problem.centers, at) ** 2 < LARGEST_SQUARES:
             return Ending(np.nan, 0, 0)

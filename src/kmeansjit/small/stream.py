@@ -4,30 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.assign.scaling import Scaling
-from kmeansjit.assign.sparse import label_sparse
-from kmeansjit.assign.tiles import pack_tile
-from kmeansjit.compiler import LANES, Array, Op, call_linked, helper, kernel, simd
+from kmeansjit.assign.sparse import label_alone, with_norms
+from kmeansjit.compiler import LANES, Array, call_linked, helper, kernel, simd
 from kmeansjit.compiler.buffers import frozen
-from kmeansjit.costs import Centers, CompiledMetric
-from kmeansjit.costs.sparse import NORM, NORM_PARTS, measure_norms, squared_sparse
+from kmeansjit.costs import CompiledMetric
+from kmeansjit.costs.sparse import squared_sparse
 from kmeansjit.data.ordering import sort_by_key
-from kmeansjit.data.subsets import copy_dense, copy_sparse
-from kmeansjit.data.table import (
-    CHUNK,
-    NOTHING,
-    Dense,
-    Sparse,
-    Table,
-    as_floats,
-    load_chunk,
-    row_width,
-    scale_of,
-    weight_of,
-)
+from kmeansjit.data.subsets import copy_row
+from kmeansjit.data.table import CHUNK, NOTHING, Sparse, Table, as_floats, load_chunk, row_width, scale_of, weight_of
 from kmeansjit.small.problem import Batch, Method, load, open_arena, seed_random, uniform
 from kmeansjit.small.recipe import NO_SPANS, SMALL_CYCLES, CenterForm, method_of, row_cycles
-from kmeansjit.update.sums import Sums, add_dense, add_sparse, normalize_means
+from kmeansjit.update.sums import Sums, add_row, normalize_means
 
 _MOST_CYCLES = 10 * SMALL_CYCLES
 """A step that takes longer gains more from threads and from quantized rows."""
@@ -59,7 +46,7 @@ class Stream(NamedTuple):
 
 
 @helper
-def _merge(add: Op, table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
+def _merge(table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
     """``costs`` are given for sparse rows, which are summed about 0 and not about their center."""
     (centers, moved, counts, report, radius, _, _), (k, d) = stream, stream.centers.shape
     order, starts = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.intp, k + 2)
@@ -75,7 +62,7 @@ def _merge(add: Op, table: Table, labels: Array, costs: Array, stream: Stream, a
             simd.store(offsets, f, simd.full(CHUNK, 0.0))
         for s in range(starts[j], starts[j + 1]):
             own = weight_of(table, order[s]) if scale_of(table, order[s]) else 0.0
-            square = add(table, order[s], own, sums, 0, 0)
+            square = add_row(table, order[s], own, sums, 0, 0)
             weight, cost = weight + own, cost + own * (costs[order[s]] if len(costs) else square)
         counts[j], report[0, j], report[1, j] = counts[j] + weight, weight, cost
         share, kept = 1 / counts[j] if weight else 0.0, 1 - weight / counts[j] if weight and len(costs) else 1.0
@@ -101,7 +88,7 @@ def _gap(centers: Array, j: int, other: int, enough: float) -> float:
 
 
 @helper
-def _move_starved(copy: Op, table: Table, stream: Stream, arena: Array) -> None:
+def _move_starved(table: Table, stream: Stream, arena: Array) -> None:
     (centers, moved, counts, report, _, starving, seed), (k, d) = stream, stream.centers.shape
     most = total = weight = cost = 0.0
     for j in range(k):
@@ -122,7 +109,7 @@ def _move_starved(copy: Op, table: Table, stream: Stream, arena: Array) -> None:
         while running <= spot and i + 1 < table.n:
             i += 1
             running += weight_of(table, i) if scale_of(table, i) else 0.0
-        copy(table, i, moved, starved[s] * d)
+        copy_row(table, i, moved, starved[s] * d)
         counts[starved[s]] = least
 
 
@@ -135,39 +122,20 @@ def _step_dense(item: int, worker: int, batch: Batch, method: Method, stream: St
     for i in range(problem.table.n):
         if problem.labels[i] < 0:
             return
-    _merge(add_dense, problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
-    _move_starved(copy_dense, problem.table, stream, problem.arena)
+    _merge(problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
+    _move_starved(problem.table, stream, problem.arena)
 
 
 @kernel
 def _step_sparse(item: int, worker: int, table: Sparse, scratch: Array, stream: Stream) -> None:
-    (k, d), arena, n_panels = (
-        stream.centers.shape,
-        open_arena(scratch, 0)[0],
-        (len(stream.centers) + LANES - 1) // LANES,
-    )
-    norms, zeros = simd.allocate(arena, np.float64, NORM_PARTS, k), simd.allocate(arena, np.float64, d)
-    panels, none = simd.allocate(arena, stream.centers, n_panels, d, LANES), simd.view(zeros, 0, 0)
-    lengths, lower = (
-        simd.allocate(arena, np.float64, n_panels * LANES),
-        simd.allocate(arena, np.float64, 1, n_panels * LANES),
-    )
-    simd.fill(zeros, 0.0)
-    simd.fill(lengths, np.inf)
-    for j in range(k):
-        measure_norms(j, 0, stream.centers, norms)
-        lengths[j] = norms[NORM, j]
-        if j % LANES == LANES - 1 or j == k - 1:
-            pack_tile(
-                Dense(stream.centers, none, none, k, d), j // LANES * LANES, Scaling(zeros, 1.0), panels, j // LANES
-            )
+    arena = open_arena(scratch, 0)[0]
     labels, costs = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.float64, table.n)
-    centers = Centers(stream.centers, norms, none)
+    centers = with_norms(stream.centers, arena)
+    label_alone(table, centers, arena, labels)
     for i in range(table.n):
-        label_sparse(i, 0, table, centers, panels, lengths, lower, labels)
         costs[i] = squared_sparse(table, i, centers, max(labels[i], 0))
-    _merge(add_sparse, table, labels, costs, stream, arena)
-    _move_starved(copy_sparse, table, stream, arena)
+    _merge(table, labels, costs, stream, arena)
+    _move_starved(table, stream, arena)
 
 
 def can_step(compiled: CompiledMetric, table: Table, size: int, k: int) -> bool:

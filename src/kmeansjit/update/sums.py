@@ -9,22 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd, workers_for
+from kmeansjit.compiler import LANES, Array, Op, helper, kernel, overloaded, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.subsets import copier, gathered
-from kmeansjit.data.table import (
-    CHUNK,
-    Dense,
-    Sparse,
-    Table,
-    load_chunk,
-    prefetch_dense,
-    prefetch_sparse,
-    row_width,
-    scale_of,
-    weight_of,
-)
+from kmeansjit.data.subsets import copy_row, gathered
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, load_chunk, prefetch_row, row_width, scale_of, weight_of
 
 TOTALS = 8
 COUNT, WEIGHT, SQUARES, DEPARTURES, _, GROSS_WEIGHT, GROSS_SQUARES, _ = range(TOTALS)
@@ -65,7 +54,7 @@ class Sums(NamedTuple):
 
 
 @helper
-def add_dense(table: Dense, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
+def _add_dense(table: Dense, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
     """Add a row to a cluster's offsets, and return its squared distance from the anchor."""
     _, k, width = sums.offsets.shape
     whole, at, scale, square = table.d // CHUNK * CHUNK, (part * k + j) * width, scale_of(table, i), 0.0
@@ -87,7 +76,7 @@ def add_dense(table: Dense, i: int, weight: float, sums: Sums, part: int, j: int
 
 
 @helper
-def add_sparse(table: Sparse, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
+def _add_sparse(table: Sparse, i: int, weight: float, sums: Sums, part: int, j: int) -> float:
     square, scale = 0.0, scale_of(table, i)
     for s in range(table.starts[i], table.starts[i + 1]):
         value = simd.read(table.values, s) * scale
@@ -96,9 +85,12 @@ def add_sparse(table: Sparse, i: int, weight: float, sums: Sums, part: int, j: i
     return square
 
 
+add_row = overloaded(_add_dense, Sparse, _add_sparse)
+
+
 @kernel
 def move_rows(
-    add: Op, prefetch: Op, task: int, worker: int, table: Table, labels: Array, sums: Sums, moves: Array, changed: Array
+    prefetch: Op, task: int, worker: int, table: Table, labels: Array, sums: Sums, moves: Array, changed: Array
 ) -> None:
     """Bring one part's sums, for one share of the clusters, in line with ``labels``.
 
@@ -125,7 +117,7 @@ def move_rows(
             weight, j, sign = weight_of(table, i), labels[i], 1.0
             while True:  # it joins one cluster, and leaves another
                 if low <= j < high:
-                    square, at = weight * add(table, i, sign * weight, sums, part, j), (part * k + j) * TOTALS
+                    square, at = weight * add_row(table, i, sign * weight, sums, part, j), (part * k + j) * TOTALS
                     terms = simd.lanes_of(1.0, weight, square, min(sign, 0.0))
                     simd.store(sums.totals, at, simd.fma(terms, sign, simd.load(sums.totals, at, 4)))
                     simd.store(sums.totals, at + 4, terms + simd.load(sums.totals, at + 4, 4))
@@ -194,7 +186,7 @@ def normalize_means(j: int, worker: int, means: Array, centers: Array, radius: f
 
 
 @kernel
-def restart_clusters(copy: Op, part: int, worker: int, table: Table, sums: Sums, stale: Array, heaviest: Array) -> None:
+def restart_clusters(part: int, worker: int, table: Table, sums: Sums, stale: Array, heaviest: Array) -> None:
     """Empty the sums of stale clusters, and anchor each at its heaviest row. ``heaviest`` comes filled with -1."""
     for i in range(table.n):
         j = sums.counted[i]
@@ -206,7 +198,7 @@ def restart_clusters(copy: Op, part: int, worker: int, table: Table, sums: Sums,
         if stale[j]:
             _reset(sums, j)
             if len(sums.anchors):
-                copy(table, heaviest[j], sums.anchors, j * sums.anchors.shape[1])
+                copy_row(table, heaviest[j], sums.anchors, j * sums.anchors.shape[1])
 
 
 @kernel
@@ -246,8 +238,7 @@ class ClusterSums:
         offsets, totals = aligned((n_parts, k, width), float, zeroed=True), np.zeros((n_parts, k, TOTALS))
         totals[0, :, DEPARTURES] = 1  # the first anchors need not be rows
         self.table, self._sums = table, Sums(offsets, totals, anchors, np.full(table.n, -1, np.int32), part_rows)
-        ops = (add_sparse, prefetch_sparse) if sparse else (add_dense, prefetch_dense)
-        self._move_rows = move_rows.using(*ops)
+        self._move_rows = move_rows.using(prefetch_row)
         self._row_cycles, self._n_moved = 20 + row_width(table), table.n
         self._most_workers = workers_for(table.n * self._row_cycles)
         self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
@@ -272,8 +263,7 @@ class ClusterSums:
         self._n_moved = self._move(labels)
         means, report = self._report(centers)
         if np.count_nonzero(report[STALE]):
-            restart = restart_clusters.using(copier(self.table))
-            restart(1, 1, self.table, self._sums, report[STALE], np.full(len(centers), -1))
+            restart_clusters(1, 1, self.table, self._sums, report[STALE], np.full(len(centers), -1))
             self._move(labels)
             means, report = self._report(centers)
         return self._n_moved > 0, means, report

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 from samples import engine_name
 
 from kmeansjit.assign.engine import Engine
+from kmeansjit.backends import labeling
 from kmeansjit.small.recipe import Recipe
 
 settings.register_profile(
@@ -22,7 +23,8 @@ settings.load_profile("seeded")
 def engines_used(monkeypatch):
     """The name of each engine that is made, with the number of rows that it labels.
 
-    The compiled loop counts as "compiled", or as "batch" with its number of problems.
+    The compiled loop counts as "compiled", or as "batch" with its number of problems. A few new rows that
+    need no engine count as "few".
     """
     made, init = [], Engine.__init__
 
@@ -39,6 +41,11 @@ def engines_used(monkeypatch):
         made.append(("batch", len(spans)))
         return fit(recipe, table, spans, *arguments)
 
+    def label_few(table, *arguments, label=labeling.label_few):
+        made.append(("few", table.n))
+        return label(table, *arguments)
+
+    monkeypatch.setattr(labeling, "label_few", label_few)
     monkeypatch.setattr(Engine, "__init__", recording)
     monkeypatch.setattr(Recipe, "fit_one", fit_one)
     monkeypatch.setattr(Recipe, "fit_many", fit_many)

@@ -22,6 +22,14 @@ def test_the_palette_has_sixteen_colors(tmp_path):
         assert len(np.unique(np.asarray(picture).reshape(-1, 3), axis=0)) == 16
 
 
+def test_each_tile_has_its_own_four_colors(tmp_path):
+    assert "1,040 palettes" in run("tiles.py", tmp_path)
+    with Image.open(tmp_path / "tiles.png") as picture:
+        pixels = np.asarray(picture)
+    assert len(np.unique(pixels[208:224, 160:176].reshape(-1, 3), axis=0)) == 4
+    assert len(np.unique(pixels.reshape(-1, 3), axis=0)) > 2000
+
+
 def test_four_segments_are_found(tmp_path):
     assert run("segments.py", tmp_path).startswith("4 segments")
     assert {path.name for path in tmp_path.iterdir()} == {"segments.png", "segments.npz"}

@@ -18,6 +18,7 @@ from scipy.special import kl_div
 
 from kmeansjit import BisectingKMeans, Result, kmeans, metrics
 from kmeansjit.assign.assigner import Assigner
+from kmeansjit.assign.direct import are_few
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.builtin.metrics import METRICS
@@ -99,9 +100,9 @@ DTYPES = ["float64", "float32", "float16", "uint8"]
 HOLDERS = {
     "dense": [*ENGINES, "compiled"],
     "streamed": ["direct", "dense", "grouped", "screened"],
-    "sparse": ["grouped", "sparse"],
+    "sparse": ["grouped", "sparse", "compiled"],
 }
-"""The engines that each takes. Very short sparse rows get ``sparse`` by default, and small dense fits ``compiled``."""
+"""The engines that each takes. Small fits are ``compiled`` by default, and otherwise very short rows ``sparse``."""
 CROSSED = [
     (name, engine, holder)
     for name, line in TABLE.items()
@@ -127,6 +128,7 @@ def fit(name, engine, holder, dtype, weights, folder):
         options["memory_limit"] = X.nbytes - 1
     elif holder == "sparse":
         held = scipy.sparse.csr_array(X)
+        options["stop"] = ["auto", *[lambda _: False] * (engine == "sparse")]  # plain Python takes the driver
     start = X[1 : 4 * K : 4]
     return X, held, kmeans(held, K, init=start, sample_weight=weights, max_iter=3, keep_centers=True, **options)
 
@@ -255,7 +257,8 @@ def problems_that_pick(engine, **use):
         table = table_of(holder(X))
         assigner = Assigner(Layout(table, **use), CompiledMetric(METRICS[name], table))
         assigner.job.k = k
-        if engine_name(assigner._cheapest()[0]) == engine:
+        few = not use["repeated"] and are_few(table, assigner.job.compiled, k)
+        if ("few" if few else engine_name(assigner._cheapest()[0])) == engine:
             found.setdefault((name, holder), (name, X, holder(X), k))
     return found.values() or pytest.skip(f"nothing here takes the {engine} engine on this CPU")
 
@@ -271,7 +274,7 @@ def test_default_fits_at_sizes_that_take(engine, engines_used):
         assert result.inertia == pytest.approx(costs.min(axis=1).sum(), rel=1e-5, abs=1e-9)
 
 
-@pytest.mark.parametrize("engine", ["rowwise", "direct", "dense", "grouped", "screened", "sparse"])
+@pytest.mark.parametrize("engine", ["few", "rowwise", "direct", "dense", "grouped", "screened", "sparse"])
 def test_predict_and_transform_at_sizes_that_take(engine, engines_used):
     for name, X, held, k in problems_that_pick(engine, kept=False, repeated=False):
         model = Result.from_centers(uneven_rows(k, X.shape[1], seed=1).astype(np.float32), name)
@@ -279,4 +282,5 @@ def test_predict_and_transform_at_sizes_that_take(engine, engines_used):
         costs = TABLE[name].costs(X.astype(float), model.centers.astype(float), None)
         check_labels(costs, model.predict(held), 1e-5)
         assert engines_used == [(engine, len(X))]
+        assert -model.score(held) == pytest.approx(costs.min(axis=1).sum(), rel=1e-5)
         assert_allclose(model.transform(held), np.sqrt(costs) if name == "euclidean" else costs, rtol=1e-4, atol=1e-6)

@@ -12,8 +12,10 @@ import numpy as np
 from kmeansjit import testing
 from kmeansjit.api import kmeans
 from kmeansjit.assign.assigner import ENGINES
-from kmeansjit.compiler import cache, target, threads
+from kmeansjit.builtin.centers import Mean
+from kmeansjit.compiler import cache, target, team, threads
 from kmeansjit.contracts import Metric
+from kmeansjit.many import kmeans_many
 from kmeansjit.registry import KINDS, catalog
 
 _CHECKS: dict[str, Any] = {
@@ -22,7 +24,7 @@ _CHECKS: dict[str, Any] = {
     "stop": testing.check_stopping_rule,
     "refine": testing.check_refiner,
 }
-_WARMING_SHAPES = (200, 4, 3), (20_000, 8, 20), (150_000, 3, 40), (40_000, 64, 70)
+_WARMING_SHAPES = (200, 4, 3), (60_000, 8, 20), (150_000, 3, 40), (40_000, 64, 70)
 
 
 def _summary(value: Any) -> str:
@@ -60,9 +62,20 @@ def _info(_: argparse.Namespace) -> None:
     print(
         f"CPU target: {target.CPU_NAME}, {8 * target.REGISTER_BYTES}-bit vectors, 8-bit dot product: {target.BYTE_DOT}"
     )
-    print(f"threads: {threads.available_threads()}, on {threads.threading_layer()}")
+    print(f"threads: {threads.available_threads()}, on {team.threading_layer()}")
     size = sum(kernel.stat().st_size for kernel in kernels)
     print(f"cache: {folder}, {len(kernels)} kernels, {size / 1e6:.1f} MB" if folder else "cache: nowhere is writable")
+
+
+def _warm_many(X: Any, name: str, metric: Metric) -> None:
+    """Batches, streams and trees."""
+    from kmeansjit.estimators import BisectingKMeans, MiniBatchKMeans  # scikit-learn takes a second to import
+
+    for stack in X[None, :99], X[None], X[None, :99, : 1 if name == "euclidean" else None]:
+        kmeans_many(stack, 3, metric=name, effort="draft" if stack.shape[1] > 99 else "standard").predict(stack)
+    BisectingKMeans(3, metric=name).fit(X).predict(X)
+    if isinstance(metric.center, Mean):
+        MiniBatchKMeans(3, metric=name).partial_fit(X[:99])
 
 
 def _warm(arguments: argparse.Namespace) -> None:
@@ -75,11 +88,12 @@ def _warm(arguments: argparse.Namespace) -> None:
             for n, d, k in _WARMING_SHAPES:
                 X = rng.integers(1, 20 if d == 3 else 80, (n, 2 if metric == "haversine" else d)).astype(dtype)
                 result = kmeans(X, k, metric=metric, max_iter=3, keep_costs=True, random_state=0)
-                for rows in X[:1], X:
+                for rows in X[:1], X[:99], X:
                     result.predict(rows)
                 result.transform(X[:1])
             for engine in ENGINES if result.metric.is_euclidean else ["direct"]:
                 kmeans(X[:999], 9, metric=metric, init=X[:9], algorithm=engine, max_iter=2)
+            _warm_many(X[:9000], metric, result.metric)
             print(f"compiled {metric} for {dtype}")
 
 

@@ -90,7 +90,7 @@ class _Gathering:
             return
         recipe, plan = found
         starts = self._starts(rows)
-        work = spans[:, 4] * row_cycles(rows.compiled, table.d, self.k)
+        work = spans[:, 4] * row_cycles(recipe.compiled, table.d, self.k)
         shared = (work <= SMALL_CYCLES) | (work <= min(work.sum() / _LEAST_SHARING, MEDIUM_CYCLES))
         if not len(spans := spans[shared & (work > 0)]):
             return

@@ -11,6 +11,7 @@ import numpy as np
 from kmeansjit import options
 from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.compiled import recipe_of
 from kmeansjit.builtin.line import has_line_optimum, line_optimum
 from kmeansjit.builtin.seeders import plusplus
@@ -19,7 +20,7 @@ from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import Plan, Schedule, closing_passes
 from kmeansjit.options import Options
-from kmeansjit.small.recipe import Recipe, iteration_cycles
+from kmeansjit.small.recipe import SMALL_CYCLES, TEAM_CYCLES, Recipe, iteration_cycles
 
 
 class _Effort(NamedTuple):
@@ -38,17 +39,21 @@ class _Effort(NamedTuple):
     """Clusters * features. Refinement takes about 256 bytes for each."""
     ending: Literal["sample", "crawl", "exact"]
     """Whether a fit ends with the search, or goes on over all rows until gains crawl, or until ``tol`` says so."""
+    compiled_cycles: float
+    """Of an iteration. Up to this, the compiled loop's search is the faster, and finds as much."""
 
 
 EFFORTS = {
-    "draft": _Effort(64, 4096, 3e-2, Seeder(partial(plusplus, n_trials=3)), 2e8, 3e-3, None, 0, "sample"),
-    "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl"),
-    "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact"),
+    "draft": _Effort(64, 4096, 3e-2, Seeder(partial(plusplus, n_trials=3)), 2e8, 3e-3, None, 0, "sample", 7e5),
+    "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl", 2.5e6),
+    "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact", 0),
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _FEW_RESTARTS = 3
 _MANY_CLUSTERS = 64
+_LOCAL_CLUSTERS = 128
+"""Among more, the driver's local trials find more than the compiled loop's rounds over all rows."""
 _SMALL_DRAFTS = (Seeder(plusplus), 5e-3, 1.6), (Seeder(partial(plusplus, n_trials=2)), 1.5e-3, 1.85)
 """The seeder, tolerance and stride of a draft in the compiled loop, with fewer clusters and with more. Among many, more
 trials gain little, and centers crawl for longer."""
@@ -206,6 +211,20 @@ def sample_size_of(given: Options, plan: Plan) -> float:
     effort = EFFORTS[given.effort]
     textbook = plan.keep_order or plan.refiner is line_optimum or (plan.refiner is None and effort.ending != "sample")
     return math.inf if textbook or plan.n_init > 1 else max(effort.rows_each * plan.n_clusters, effort.least_rows)
+
+
+def team_cycles(given: Options, rows: Rows) -> float:
+    """The longest iteration with which one run on these rows suits the compiled loop and a team of threads."""
+    auto = _Auto(given, rows)
+    if (
+        not (rows.metric.is_euclidean and isinstance(rows.metric.center, Mean))
+        or auto.sample_size
+        or auto.refine == "line"
+    ):
+        return SMALL_CYCLES
+    if auto.refine is None and (auto.from_array or not auto.draft):
+        return TEAM_CYCLES
+    return max(SMALL_CYCLES, auto.effort.compiled_cycles * (given.n_clusters <= _LOCAL_CLUSTERS))
 
 
 def recipe_for(

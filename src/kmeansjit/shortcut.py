@@ -16,7 +16,7 @@ from kmeansjit.data.frames import feature_names
 from kmeansjit.data.table import NOTHING, Dense, Table, as_floats, table_of
 from kmeansjit.fitting import Fit, fitting, warn_if_empty
 from kmeansjit.options import Options
-from kmeansjit.planning import recipe_for
+from kmeansjit.planning import recipe_for, team_cycles
 from kmeansjit.registry import DEPENDENT_CACHES
 from kmeansjit.result import Result, small_result
 from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, iteration_cycles, row_cycles
@@ -44,8 +44,8 @@ def _remembered(*key: Any) -> list[_Known]:
 DEPENDENT_CACHES.append(_remembered)
 
 
-def _is_small(recipe: Recipe, table: Table) -> bool:
-    return iteration_cycles(recipe.compiled, table, recipe.k) * recipe.settings.n_init <= SMALL_CYCLES
+def _is_small(recipe: Recipe, table: Table, most_cycles: float = SMALL_CYCLES) -> bool:
+    return iteration_cycles(recipe.compiled, table, recipe.k) * recipe.settings.n_init <= most_cycles
 
 
 def _known_fit(known: _Known, X: Any, given: Any) -> tuple[Result, Fitted] | None:
@@ -94,17 +94,18 @@ def _best_restart(recipe: Recipe, table: Table, start: Floats, seed: int, n_init
 
 def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
     X, given, rows = fit[:3]
-    sharing = min(given.n_init, _MOST_SHARING) if type(given.n_init) is int else 1
-    if (found := recipe_for(given, fit.schedule, rows, X, min(SMALL_CYCLES * sharing**2, MEDIUM_CYCLES))) is None:
+    sharing, alone = min(given.n_init, _MOST_SHARING) if type(given.n_init) is int else 1, team_cycles(given, rows)
+    most_cycles = max(min(SMALL_CYCLES * sharing**2, MEDIUM_CYCLES), alone)
+    if (found := recipe_for(given, fit.schedule, rows, X, most_cycles)) is None:
         return None
     assert isinstance(rows, MemoryRows)
     (recipe, plan), table, metric, seed = found, as_floats(rows.table), rows.metric, options.kernel_seed(fit.seed)
     start = frozen(np.array(plan.seeder(rows, recipe.k, None), float).reshape(-1)) if plan.keep_order else NOTHING  # type: ignore[arg-type]
-    if spread := not _is_small(recipe, table) and recipe.settings.n_init > 1:
-        n_init, recipe.settings = recipe.settings.n_init, recipe.settings._replace(n_init=1)
-    if (
-        fitted := _best_restart(recipe, table, start, seed, n_init) if spread else recipe.fit_one(table, start, seed)
-    ) is None:
+    n_init = recipe.settings.n_init
+    if spread := n_init > 1 and not _is_small(recipe, table, alone if n_init < _MOST_SHARING else SMALL_CYCLES):
+        recipe.settings = recipe.settings._replace(n_init=1)
+    fitted = _best_restart(recipe, table, start, seed, n_init) if spread else recipe.fit_one(table, start, seed)
+    if fitted is None:
         return None
     fields = {"metric": metric, "nan_policy": given.nan_policy, "n_threads": given.n_threads}
     result = small_result(recipe, fitted, fields | {"feature_names": feature_names(X)})
@@ -136,7 +137,7 @@ def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type
             else (*given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
         )
         try:
-            known = _remembered(type(X), X.dtype, X.shape[1:], *key)
+            known = _remembered(type(X) is np.ndarray, X.dtype, X.shape[1:], *key)
         except TypeError:  # such as a list of stopping rules
             known = None
         if known and (found := _known_fit(known[0], X, given)):

@@ -8,6 +8,7 @@ import naive
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -176,3 +177,48 @@ def test_params_reach_a_center_function():
             kmeans(X, 3, metric=metrics.minkowski(p), init=X[:3], algorithm=name) for name in ("auto", "direct")
         )
         assert_allclose(compiled.centers, driven.centers, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::kmeansjit.FewDistinctRowsWarning")
+@given(problems(), st.sampled_from(["draft", "standard"]), st.sampled_from([np.int32, np.int64]))
+def test_a_sparse_search_keeps_the_promises(problem, effort, index_type):
+    X = np.where(np.arange(problem.X.size).reshape(problem.X.shape) % 3, problem.X, 0).astype(float)
+    held, weights = scipy.sparse.csr_array(X), np.ones(len(X)) if problem.weights is None else problem.weights
+    held.indices, held.indptr = held.indices.astype(index_type), held.indptr.astype(index_type)
+    result = kmeans(held, problem.k, sample_weight=problem.weights, effort=effort, random_state=0)
+    costs = naive.squared(X, result.centers)
+    assert_array_equal(result.predict(held), result.labels)
+    assert_allclose(costs[np.arange(len(X)), result.labels], costs.min(axis=1), rtol=1e-9, atol=1e-20 * (X**2).max())
+    assert result.inertia == pytest.approx(costs.min(axis=1) @ weights, rel=1e-8, abs=1e-20 * (X**2).max())
+    assert np.count_nonzero(result.weights) == min(problem.k, len(np.unique(X[weights > 0], axis=0)))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_small_sparse_fit_is_compiled_and_remembered(metric, engines_used):
+    groups = np.arange(300) % 6
+    held = scipy.sparse.csr_matrix(
+        np.eye(6).repeat(5, axis=1)[groups] * (3 + np.random.default_rng(0).random((300, 30)))
+    )
+    first, again = (kmeans(held, 6, metric=metric, random_state=1, max_iter=298) for _ in range(2))
+    same(first, again)
+    assert engines_used == [("compiled", 300)] * 2
+    assert len(set(zip(groups, first.labels, strict=True))) == len(set(first.labels)) == 6
+    assert not len(first.scales)
+    held.data[7] = np.nan
+    with pytest.raises(ValueError, match=r"NaN in column 7 \(row 1\)"):
+        kmeans(held, 6, metric=metric, random_state=1, max_iter=298)
+
+
+@pytest.mark.parametrize("options", [{}, {"refine": None}, {"metric": "cosine"}, {"init": "random", "n_init": 2}])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "holder"),
+    [(15_000, 5, 30, np.asarray), (700, 300, 9, np.asarray), (3000, 20, 9, scipy.sparse.csr_array)],
+)
+def test_a_team_shares_a_middling_fit_and_changes_no_bit(n, d, k, holder, options, engines_used):
+    rows = blobs(n, d, k, spread=3)
+    one, two = (kmeans(holder(rows), k, n_threads=count, random_state=0, **options) for count in (1, 2))
+    same(one, two)
+    assert engines_used == [("compiled", n)] * 2
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) if "metric" in options else rows
+    assert_array_equal(one.labels, naive.squared(rows, one.centers).argmin(axis=1))
+    assert_allclose(one.sizes, np.bincount(one.labels))

@@ -44,11 +44,16 @@ def test_steps_are_running_means(holder, metric, dtype):
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_a_step_is_one_call_besides_the_check_of_its_values(holder, monkeypatch):
-    model, calls, call = MiniBatchKMeans(6, random_state=0).partial_fit(holder(X)), [], Kernel.__call__
-    monkeypatch.setattr(Kernel, "__call__", lambda *arguments, **how: calls.append(1) or call(*arguments, **how))
+def test_a_step_is_one_call_besides_the_checks_of_its_values_and_indices(holder, monkeypatch):
+    model, calls = MiniBatchKMeans(6, random_state=0).partial_fit(holder(X)), []
+
+    def counted(name, call):
+        return lambda *arguments, **how: calls.append(name) or call(*arguments, **how)
+
+    for name in "__call__", "lead":
+        monkeypatch.setattr(Kernel, name, counted(name, getattr(Kernel, name)))
     model.partial_fit(holder(X))
-    assert len(calls) == 2
+    assert calls == ["__call__"] * (1 if holder is np.asarray else 2) + ["lead"]
 
 
 def test_labels_are_of_the_batch_as_it_was():

@@ -114,7 +114,7 @@ def screen_tiles(
     labels: Array,
     exact: Array,
 ) -> None:
-    """Euclidean labels from float32 tiles. Ambiguous rows take the reference; ``exact[part]`` counts them.
+    """Euclidean labels from float32 tiles. Ambiguous rows take the reference; any ``exact[part]`` counts them.
 
     If ``only_marked``, tiles that had none last time are skipped.
     """
@@ -138,7 +138,8 @@ def screen_tiles(
             if n_listed == LANES or (not unsure and tile == stop - 1):
                 _decide_exactly(table, centers, ambiguous, worker, n_listed, labels)
                 n_listed = 0
-    exact[part] = n_exact
+    if len(exact):
+        exact[part] = n_exact
 
 
 def dense_cycles(d: int, k: int, ambiguous_share: float = 0) -> float:

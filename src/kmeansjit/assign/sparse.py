@@ -6,8 +6,8 @@ from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.scaling import Scaling, unscaled
-from kmeansjit.assign.tiles import Tiling, pack_tile, pack_tiles
-from kmeansjit.compiler import LANES, Array, helper, kernel, simd, workers_for
+from kmeansjit.assign.tiles import Tiling, pack_tiles
+from kmeansjit.compiler import LANES, Array, Team, helper, kernel, share, shared_stride, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.sparse import NORM, NORM_PARTS, expanded_costs, measure_norms, squared_sparse
@@ -45,28 +45,26 @@ def label_sparse(
 
 
 @helper
-def with_norms(values: Array, arena: Array) -> Centers:
+def with_norms(team: Team, values: Array, arena: Array) -> Centers:
     norms = simd.allocate(arena, np.float64, NORM_PARTS, len(values))
-    for j in range(len(values)):
-        measure_norms(j, 0, values, norms)
+    share(team, len(values), shared_stride(values.shape[1]), measure_norms, values, norms)
     return Centers(values, norms, simd.view(norms, 0, 0))
 
 
 @helper
-def label_alone(table: Sparse, centers: Centers, arena: Array, labels: Array) -> None:
-    """The whole engine on one thread. The arena needs room for the centers' values, in whole panels, and d more."""
+def label_all(team: Team, table: Sparse, centers: Centers, arena: Array, labels: Array) -> None:
+    """The whole engine in compiled code. The arena needs room for whole panels of the centers, and d more."""
     (k, d), none = centers.values.shape, centers.params
     n_panels, zeros = (k + LANES - 1) // LANES, simd.allocate(arena, np.float64, d)
     panels = simd.allocate(arena, centers.values, n_panels, d, LANES)
     norms = simd.allocate(arena, np.float64, n_panels * LANES)
-    lower = simd.allocate(arena, np.float64, 1, len(norms))
+    lower = simd.allocate(arena, np.float64, team.n_workers, len(norms) + LANES)
     simd.fill(zeros, 0.0)
     simd.fill(norms, np.inf)
     simd.copy_into(simd.view(norms, 0, k), centers.norms[NORM])
-    for p in range(n_panels):
-        pack_tile(Dense(centers.values, none, none, k, d), p * LANES, Scaling(zeros, 1.0), panels, p)
-    for i in range(table.n):
-        label_sparse(i, 0, table, centers, panels, norms, lower, labels)
+    tiling, each = Tiling(panels, Scaling(zeros, 1.0), True, True), 30 + 4 * n_panels * len(table.values) // table.n
+    share(team, n_panels, shared_stride(LANES * d), pack_tiles, Dense(centers.values, none, none, k, d), tiling)
+    share(team, table.n, shared_stride(each), label_sparse, table, centers, panels, norms, lower, labels)
 
 
 def sparse_cycles(width: float, n_panels: int) -> float:

@@ -11,11 +11,16 @@ from kmeansjit.compiler import threads
 from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
+from kmeansjit.compiler.team import Team, with_team
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
 type Lanes = Any
 """A SIMD vector inside a kernel."""
+
+
+SHARED_CYCLES = 20_000
+"""Work that pays for a launch from compiled code, which comes too soon after the last for the threads to sleep."""
 
 
 def _key(name: str, ops: Any) -> str | None:
@@ -32,6 +37,12 @@ def helper(function: Callable[..., Any], always: bool = True) -> Op:
 def subroutine(function: Callable[..., Any]) -> Op:
     """A helper that is too large to copy into each place that calls it."""
     return helper(function, always=False)
+
+
+@helper
+def shared_stride(cycles: float) -> int:
+    """For ``share``: items of so many cycles to claim at a time. A job of fewer is not worth a launch."""
+    return 1 + int(SHARED_CYCLES / cycles)
 
 
 def overloaded(usual: Op, kind: type, special: Op) -> Op:
@@ -84,20 +95,33 @@ class Kernel:
     def _entry(self) -> Any:
         launch, key = launcher(self._body, self._ops), _key(str(self._body.key), self._ops)
 
-        def entry(team: int, n_workers: int, first: int, count: int, stride: int, *args: Any) -> int:
-            return launch(team, n_workers, first, count, stride, args)
+        def entry(team: int, at: int, size: int, n_ranges: int, first: int, count: int, stride: int, *args: Any) -> int:
+            return launch(team, at, size, n_ranges, first, count, stride, args)
 
         return _compiled(entry, key)
 
-    def __call__(self, count: Any, n_workers: Any, *args: Any, stride: int = 1) -> None:
-        """Another kernel calls it with the arguments of its body instead."""
+    def __call__(self, count: Any, n_workers: Any, *args: Any, stride: int = 1, in_order: bool = False) -> None:
+        """Items ``in_order`` begin one after another, which suits those sorted by falling size.
+
+        Another kernel calls it with the arguments of its body instead.
+        """
         entry, done = self._entry, 0
+        if n_workers > 1 and count > stride:
+            return with_team(n_workers, self._run, count, stride, in_order, args)
         while done < count:
-            if n_workers > 1 and count > stride and not threads.team_lock.locked():
-                with threads.team_lock:
-                    done = entry(threads.team_address(), n_workers, done, count, stride, *args)
-            else:
-                done = entry(0, 1, done, count, stride, *args)
+            done = entry(0, 0, 1, 1, done, count, stride, *args)
+
+    def _run(self, team: Team, count: int, stride: int, in_order: bool, args: tuple[Any, ...]) -> None:
+        done = 0
+        while done < count:
+            done = self._entry(*team, 1 if in_order else team.n_workers, done, count, stride, *args)
+
+    def lead(self, n_workers: int, *args: Any) -> None:
+        """Run one item on this thread, with a ``Team`` before its arguments, so that it can ``share`` its work."""
+        with_team(n_workers, self._lead, args)
+
+    def _lead(self, team: Team, args: tuple[Any, ...]) -> None:
+        self._entry(0, 0, 1, 1, 0, 1, 1, team, *args)
 
     def each(self, count: int, cycles: float, *args: Any) -> None:
         """For many small items of about so many cycles. It takes ``workers_for(count * cycles)`` workers."""

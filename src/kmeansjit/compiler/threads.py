@@ -1,65 +1,70 @@
-"""The team of threads that runs every parallel kernel, and how many of them a call may use."""
+"""How many threads a call may use."""
 
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 
 import numba
-from numba import prange, types
-
-from kmeansjit.compiler.intrinsics.launch import run_task
-from kmeansjit.compiler.pipeline import address_of, dispatcher
+import threadpoolctl
 
 PARALLEL_CYCLES = 60_000
 """Work that pays for waking one more thread, in CPU cycles. A launch costs about a tenth of it."""
+POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS
+"""It follows CPU affinity."""
 
 _limit: ContextVar[int | None] = ContextVar("n_threads", default=None)
-team_lock = threading.Lock()
-"""Held while the team works. Whoever cannot take it runs alone: some threading layers abort on concurrent use."""
-
-
-def _team(task: int, job: int, n_workers: int) -> int:
-    for worker in prange(n_workers):
-        run_task(task, job, numba.intp(worker))
-    return 0
-
-
-_parallel_team = dispatcher(_team, "team", parallel=True, _nrt=False)
+_outer_limit: ContextVar[int | None] = ContextVar("threadpool_limits", default=None)
 
 
 @cache
-def team_address() -> int:
-    return address_of(_parallel_team, (types.intp,) * 3)
+def _usable_cpus() -> int:
+    """Within a container's CPU quota."""
+    import joblib
 
-
-def _retire_team_in_child() -> None:
-    """GNU OpenMP kills a forked child that uses threads its parent started, so such a child keeps the lock."""
-    try:
-        numba.threading_layer()
-    except ValueError:
-        return
-    team_lock.acquire(blocking=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_retire_team_in_child)
+    return int(joblib.cpu_count())
 
 
 def available_threads() -> int:
-    """Numba's pool size, which follows CPU affinity, lowered to ``OMP_NUM_THREADS``."""
-    pool: int = numba.config.NUMBA_NUM_THREADS
+    """What ``threadpoolctl`` or else ``OMP_NUM_THREADS`` asks for, or else the usable CPUs, within Numba's pool."""
     wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    return min(pool, max(1, int(wanted))) if wanted.isdigit() else pool
+    return min(POOL_SIZE, _outer_limit.get() or (max(1, int(wanted)) if wanted.isdigit() else _usable_cpus()))
+
+
+def thread_limit() -> int:
+    return _limit.get() or available_threads()
+
+
+class _Controller(threadpoolctl.LibController):
+    """Answers to ``threadpool_limits`` as an OpenMP library does, whichever threading layer Numba has.
+
+    ``threadpoolctl`` knows a pool by a loaded library, so this names one of Numba's.
+    """
+
+    user_api, internal_api = "openmp", "kmeansjit"
+    filename_prefixes, check_symbols = ("_helperlib",), ("PyInit__helperlib",)
+
+    def get_num_threads(self) -> int:
+        return available_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _outer_limit.set(None)
+        if num_threads != available_threads():
+            _outer_limit.set(max(num_threads, 1))
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
 
 
 def workers_for(cycles: float) -> int:
     """How many threads a job of about this many CPU cycles should use. Results never depend on it."""
     if cycles < 2 * PARALLEL_CYCLES:
         return 1
-    return min(_limit.get() or available_threads(), int(cycles // PARALLEL_CYCLES))
+    return min(thread_limit(), int(cycles // PARALLEL_CYCLES))
 
 
 def stride_for(cycles: float) -> int:
@@ -71,7 +76,7 @@ class ThreadLimit:
     """Within a ``with`` block, this thread's kernels use at most ``n_threads``, clamped to Numba's pool."""
 
     def __init__(self, n_threads: int | None) -> None:
-        self._n_threads = n_threads and min(n_threads, numba.config.NUMBA_NUM_THREADS)
+        self._n_threads = n_threads and min(n_threads, POOL_SIZE)
 
     def __enter__(self) -> None:
         self._token = _limit.set(self._n_threads)
@@ -91,8 +96,3 @@ def in_threads(function: Callable[[int], None], items: list[int], cycles: float)
         list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def threading_layer() -> str:
-    team_address()
-    return str(numba.threading_layer())

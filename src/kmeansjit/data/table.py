@@ -94,7 +94,7 @@ def table_of(X: Any, weights: Floats = NOTHING) -> Table:
     return Sparse(readable(X.data), frozen(X.indices), frozen(X.indptr), frozen(weights), NOTHING, *map(int, X.shape))
 
 
-def as_floats[Rows: (Dense, Sparse)](table: Rows) -> Rows:
+def as_floats(table: Table) -> Any:
     """In float32 or float64, and with any indices in int32, which must hold them."""
     if table.values.dtype not in (np.float32, np.float64):
         values = table.values.view(np.float16) if table.values.dtype == HALF else table.values

@@ -19,7 +19,7 @@ from kmeansjit.builtin.stopping import SLOWING, shift
 from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Floats, Metric, Progress, Rows, StoppingRule
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.dataset import read
 from kmeansjit.data.frames import feature_names
 from kmeansjit.data.table import Table
@@ -212,7 +212,7 @@ class MiniBatchKMeans(CentersEstimator):
         if not (type(X) is np.ndarray or is_sparse(X)) or not metric.takes_sparse:
             return False
         try:
-            dataset = read(X := as_matrix(X), metric, sample_weight)
+            dataset = read(X, metric, sample_weight)
         except TypeError, ValueError:
             return False
         compiled, table = CompiledMetric(metric, dataset.table), dataset.table

@@ -8,17 +8,32 @@ from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.rowwise import rowwise_cycles
 from kmeansjit.assign.tiles import count_tiles
-from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, simd, workers_for
-from kmeansjit.compiler.buffers import padded_range, per_worker
+from kmeansjit.compiler import (
+    LANES,
+    SHARED_CYCLES,
+    STRIP,
+    Array,
+    Op,
+    Team,
+    helper,
+    kernel,
+    overloaded,
+    share,
+    shared_stride,
+    simd,
+    stride_for,
+    workers_for,
+)
+from kmeansjit.compiler.buffers import ceil_div, padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers
 from kmeansjit.costs.sparse import NORM_PARTS, measure_norms
 from kmeansjit.data.subsets import copy_row, row_indices, take
 from kmeansjit.data.table import Sparse, row_width
-from kmeansjit.seeding.nearest import KeptCoverage, NearestCosts, draw_rows, refresh_node, refresh_tile
+from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, draw_rows, refresh_node, refresh_tile
 
-_SHORT_PASS = 250_000
-"""Cycles below which returning to Python between passes costs more than threads win back."""
+_ITEMS = 256
+"""A pass is cut into at least so many, if it has as many nodes."""
 _LONGEST_CALL = 1e8
 """Cycles after which a kernel returns, so that Ctrl-C is heard."""
 
@@ -27,6 +42,7 @@ class Sweep(NamedTuple):
     """What a pass over the rows reads. ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) scratch.
 
     ``tried``, unless empty, keeps each candidate's costs by row, so that adding the best need not take them again.
+    An item of a pass is ``item_nodes`` nodes of one part.
     """
 
     tiles: Array
@@ -35,6 +51,14 @@ class Sweep(NamedTuple):
     everyone: Array
     lists: Array
     tried: Array
+    item_nodes: int
+
+
+def nodes_in_item(n_nodes: int) -> int:
+    size = 1
+    while size < FAN and 2 * size * _ITEMS <= n_nodes:
+        size *= 2
+    return size
 
 
 @helper
@@ -56,18 +80,19 @@ def _mark_unimproved(
 
 
 @kernel
-def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
-    """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[part]``."""
-    (tiles, boxes, nearest, everyone, lists, tried), k = sweep, len(centers.values)
+def cover_tiles(cost: Op, item: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+    """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[item]``."""
+    (tiles, boxes, nearest, everyone, lists, tried, size), k = sweep, len(centers.values)
+    part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k + STRIP):
         for_tile[p] = p if p < k else 0
     for p in range(k):
-        gains[part, p] = 0
+        gains[item, p] = 0
     boxed, count, n_near, idle_nodes, idle_tiles = len(boxes.of_nodes) > 0, k, k, 0, 0
     if boxed:
         idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
-    for node in range(part * FAN, min((part + 1) * FAN, (count_tiles(tiles) + FAN - 1) // FAN)):
+    for node in range(item * size, min((item + 1) * size, (count_tiles(tiles) + FAN - 1) // FAN)):
         if idle_nodes >> node % FAN & 1:
             continue
         if boxed:
@@ -94,7 +119,7 @@ def cover_tiles(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers
                         current = lowered
                     else:
                         saved = (current - lowered) * simd.load(nearest.weights, t * LANES, LANES)
-                        gains[part, for_tile[p]] += simd.sum_lanes(saved)
+                        gains[item, for_tile[p]] += simd.sum_lanes(saved)
                     p += 1
             if commit:
                 simd.store(nearest.costs, t * LANES, current)
@@ -129,37 +154,42 @@ _make_center = overloaded(_center_from_tile, Sparse, _center_from_sparse)
 
 
 @kernel
-def add_best_rows(cost: Op, part: int, worker: int, sweep: Sweep, centers: Centers, greedy: Greedy) -> None:
-    """Many greedy steps on one thread, for when each is too short to return from. ``centers`` is scratch.
+def _keep_tried(node: int, worker: int, nearest: NearestCosts, costs: Array) -> None:
+    for t in range(node * FAN, min((node + 1) * FAN, len(costs) // LANES)):
+        own = simd.convert(simd.load(costs, t * LANES, LANES), np.float64)
+        simd.store(nearest.costs, t * LANES, simd.minimum(own, simd.load(nearest.costs, t * LANES, LANES)))
+        refresh_tile(nearest, t)
+    refresh_node(nearest, node)
+
+
+@kernel
+def add_best_rows(
+    cost: Op, part: int, worker: int, team: Team, sweep: Sweep, centers: Centers, greedy: Greedy, stride: int
+) -> None:
+    """Many greedy steps, whose passes the team shares, ``stride`` items at a time. ``centers`` is scratch.
 
     A step that finds no cost left chooses -1, and is the last.
     """
-    n_trials, gains, tiles = greedy.uniforms.shape[1], greedy.gains, sweep.tiles
+    n_trials, gains, tiles, tried = greedy.uniforms.shape[1], greedy.gains, sweep.tiles, sweep.tried
     for step in range(len(greedy.uniforms)):
         draw_rows(0, 0, sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
-        greedy.chosen[step] = greedy.drawn[0]
+        greedy.chosen[step], best = greedy.drawn[0], 0
         if greedy.drawn[0] < 0:
             return
-        best, nearest, tried = 0, sweep.nearest, sweep.tried
         for commit in range(n_trials == 1, 1 if len(tried) else 2):
             trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
             for p in range(len(trial.values)):
                 _make_center(tiles, greedy.chosen[step] if commit else greedy.drawn[p], trial, p)
-            for section in range(len(gains)):
-                cover_tiles(cost, section, 0, sweep, trial, commit == 1, gains)
+            share(team, len(gains), stride, cover_tiles, cost, sweep, trial, commit == 1, gains)
             most = -1.0
             for p in range(0 if commit else n_trials):
                 total = 0.0
-                for section in range(len(gains)):
-                    total += gains[section, p]
+                for item in range(len(gains)):
+                    total += gains[item, p]
                 if total > most:
                     most, best, greedy.chosen[step] = total, p, greedy.drawn[p]
-        for t in range(count_tiles(tiles) if len(tried) else 0):
-            own = simd.convert(simd.load(tried, best * tried.shape[1] + t * LANES, LANES), np.float64)
-            simd.store(nearest.costs, t * LANES, simd.minimum(own, simd.load(nearest.costs, t * LANES, LANES)))
-            refresh_tile(nearest, t)
-        for node in range(len(greedy.running) if len(tried) else 0):
-            refresh_node(nearest, node)
+        if len(tried):
+            share(team, len(greedy.running), shared_stride(NODE_ROWS), _keep_tried, sweep.nearest, tried[best])
 
 
 class TileCoverage(KeptCoverage):
@@ -173,30 +203,30 @@ class TileCoverage(KeptCoverage):
         n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), self._compiled.feature_work
         each = rowwise_cycles(row_width(table), count, sparse) if sparse else direct_cycles(d, count, work)
         if count > self._capacity:
-            self._capacity, n_workers = count, workers_for(n * each)
-            lists = per_worker(n_workers, (4, count + STRIP), np.int32)
+            self._capacity, size = count, nodes_in_item(len(self._running))
+            lists = per_worker(workers_for(n * each), (4, count + STRIP), np.int32)
             tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
-            self._sweep = Sweep(tiles, layout.boxes, self._nearest, padded_range(count), lists, untried)
+            self._sweep = Sweep(tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, size)
+            self._n_items = ceil_div(len(self._running), size)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * each
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
-        n_workers = min(workers_for(self._cycles(len(indices))), len(self._sweep.lists))
+        cycles = self._cycles(len(indices)) / self._n_items
         centers = self._compiled.centers(take(self._input, row_indices(indices, self._input.n)))
-        gains = np.empty((self._n_parts, len(indices)))
-        cover_tiles.using(self._compiled.cost.of_tile)(self._n_parts, n_workers, self._sweep, centers, commit, gains)
+        gains, cover = np.empty((self._n_items, len(indices))), cover_tiles.using(self._compiled.cost.of_tile)
+        cover(len(gains), len(self._sweep.lists), self._sweep, centers, commit, gains, stride=stride_for(cycles))
         self._n_added += commit * len(indices)
         return np.add.reduce(gains)
 
     def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
-        if (cycles := self._cycles(n_trials)) > _SHORT_PASS and self._n_parts > 1:
-            return super().add_best(n_trials, most, rng)
-        layout, compiled, count = self._layout, self._compiled, min(most, 1 + int(_LONGEST_CALL / cycles))
-        chosen, gains = np.full(count, -1), np.empty((self._n_parts, n_trials))
+        layout, compiled, cycles = self._layout, self._compiled, self._cycles(n_trials)
+        count, stride = min(most, 1 + int(_LONGEST_CALL / cycles)), 1 + int(SHARED_CYCLES * self._n_items / cycles)
+        chosen, gains = np.full(count, -1), np.empty((self._n_items, n_trials))
         greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
         centers = Centers(
             np.zeros((n_trials, layout.table.d), compiled.dtype), np.empty((NORM_PARTS, n_trials)), compiled.params
         )
-        add_best_rows.using(compiled.cost.of_tile)(1, 1, self._sweep, centers, greedy)
+        add_best_rows.using(compiled.cost.of_tile).lead(len(self._sweep.lists), self._sweep, centers, greedy, stride)
         self._n_added += count
         return self._input_rows(chosen[chosen >= 0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import Array, Op, call_linked, helper, simd, subroutine
+from kmeansjit.compiler import SHARED_CYCLES, Array, Op, call_linked, helper, share, simd, subroutine
 from kmeansjit.costs import SQUARED, Centers
 from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import CHUNK, Dense, load_chunk
@@ -22,6 +22,7 @@ from kmeansjit.update.sums import (
     MAGNITUDE,
     NOISE,
     REPORTS,
+    SHARED_VALUES,
     STALE,
     TOTALS,
     WEIGHT,
@@ -30,16 +31,17 @@ from kmeansjit.update.sums import (
     normalize_means,
     report_clusters,
     restart_clusters,
+    rows_in_part,
 )
 
 LISTED_MOVES = 256
 _MOST_REFILLS = 8
 """More in one run suggest that rounding keeps a center off its equal rows."""
-_squared_row = SQUARED.of_row
+_squared_row, _rows_in_part = SQUARED.of_row, helper(rows_in_part)
 
 
 class Clusters(NamedTuple):
-    """``means`` and ``report`` are those of the last assignment. ``cancelled[0]``, if there is one, ends the fit."""
+    """``means``, ``report`` and ``n_moved[0]`` are from the last assignment. Any ``cancelled[0]`` ends the fit."""
 
     problem: Problem
     sums: Sums
@@ -47,6 +49,7 @@ class Clusters(NamedTuple):
     report: Array
     total_weight: float
     cancelled: Array
+    n_moved: Array
 
 
 class _Run(NamedTuple):
@@ -65,11 +68,14 @@ def clusters_of(problem: Problem, cancelled: Array) -> Clusters:
     width, total_weight = (d + CHUNK - 1) // CHUNK * CHUNK, 0.0 if len(table.weights) else float(table.n)
     for i in range(len(table.weights)):
         total_weight += table.weights[i]
-    offsets, totals = simd.allocate(arena, np.float64, 1, k, width), simd.allocate(arena, np.float64, 1, k, TOTALS)
+    part_rows = _rows_in_part(table.n, d if problem.method.tile_bytes else 0, k * width)
+    n_parts = (table.n + part_rows - 1) // part_rows
+    offsets = simd.allocate(arena, np.float64, n_parts, k, width)
+    totals = simd.allocate(arena, np.float64, n_parts, k, TOTALS)
     anchors = simd.allocate(arena, np.float64, k if problem.method.tile_bytes else 0, width)
-    sums = Sums(offsets, totals, anchors, simd.allocate(arena, np.int32, table.n), table.n)
+    sums = Sums(offsets, totals, anchors, simd.allocate(arena, np.int32, table.n), part_rows)
     means, report = simd.allocate(arena, np.float64, k, d), simd.allocate(arena, np.float64, REPORTS, k)
-    return Clusters(problem, sums, means, report, total_weight, cancelled)
+    return Clusters(problem, sums, means, report, total_weight, cancelled, simd.allocate(arena, np.intp, 1))
 
 
 @helper
@@ -80,6 +86,7 @@ def empty_sums(clusters: Clusters, k: int) -> None:
     simd.fill(totals, 0.0)
     simd.fill(anchors, 0.0)
     simd.fill(counted, -1)
+    clusters.n_moved[0] = len(counted)
     for j in range(len(centers)):
         totals[0, j, DEPARTURES] = 1
         for f in range(centers.shape[1] if len(anchors) else 0):
@@ -93,15 +100,22 @@ def _no_prefetch(table: Dense, i: int) -> None:
 
 @subroutine
 def assign(clusters: Clusters, k: int) -> Step:
-    (problem, sums, means, report, _, _), any_changed = clusters, False
+    problem, sums, means, report = clusters.problem, clusters.sums, clusters.means, clusters.report
     table, arena, mark = problem.table, problem.arena, problem.arena[0]
     call_linked(problem.method.label, k, problem)
     arena[0] = mark
-    moves, changed = simd.allocate(arena, np.intp, 1, LISTED_MOVES), simd.allocate(arena, np.intp, 1, 1)
+    team, n_moved, n_parts = problem.team, clusters.n_moved, len(sums.totals)
+    n_claims = 1 + (table.n // 4 + n_moved[0] * (20 + table.d // 2)) // SHARED_CYCLES
+    n_shares = min((min(team.n_workers, n_claims) + n_parts - 1) // n_parts, k, 1 + table.d // SHARED_VALUES)
+    moves = simd.allocate(arena, np.intp, team.n_workers, LISTED_MOVES)
+    changed, stride = simd.allocate(arena, np.intp, n_parts, n_shares), (n_parts * n_shares + n_claims - 1) // n_claims
     inertia = magnitude = count = 0.0
     for again in range(2):
-        move_rows(_no_prefetch, 0, 0, table, problem.labels, sums, moves, changed)
-        any_changed |= not again and changed[0, 0] > 0
+        share(team, changed.size, stride, move_rows, _no_prefetch, table, problem.labels, sums, moves, changed)
+        if n_shares > 1:
+            simd.copy_into(sums.counted, problem.labels)
+        for part in range(0 if again else n_parts):
+            n_moved[0] = changed[part, 0] + (n_moved[0] if part else 0)
         inertia = magnitude = count = n_stale = 0.0
         for j in range(k):
             report_clusters(j, 0, sums, problem.centers, means, report)
@@ -113,6 +127,7 @@ def assign(clusters: Clusters, k: int) -> Step:
         simd.fill(heaviest, -1)
         restart_clusters(0, 0, table, sums, simd.view(report, STALE * report.shape[1], k), heaviest)
     arena[0] = mark
+    any_changed = n_moved[0] > 0
     if not (count == table.n and magnitude < LARGEST_SQUARES):
         return Step(np.nan, any_changed)
     if not problem.method.cost:
@@ -189,7 +204,7 @@ def _assign_and_record(run: _Run, iteration: int) -> Step:
 
 @helper
 def _update(run: _Run) -> tuple[float, bool]:
-    (problem, _, means, report, _, _), k, shift = run.clusters, run.k, 0.0
+    (problem, _, means, report, _, _, _), k, shift = run.clusters, run.k, 0.0
     method, mark = problem.method, problem.arena[0]
     if method.center:
         call_linked(method.center, k, problem, means)

@@ -11,22 +11,23 @@ from kmeansjit.assign.boxes import FAN, Boxes
 from kmeansjit.assign.dense import GRID, Ambiguous, quantize_grid, screen_tiles
 from kmeansjit.assign.direct import label_tiles
 from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
-from kmeansjit.assign.sparse import label_alone, with_norms
-from kmeansjit.assign.tiles import Tiling, count_tiles, pack_tile
-from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, overloaded, simd
+from kmeansjit.assign.sparse import label_all, with_norms
+from kmeansjit.assign.tiles import Tiling, count_tiles, pack_tiles
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, share, shared_stride, simd
 from kmeansjit.compiler.intrinsics.launch import call_row_function
 from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.costs.sparse import NORM_PARTS
 from kmeansjit.costs.terms import RowFunction
 from kmeansjit.data.ordering import sort_by_key
 from kmeansjit.data.subsets import copy_row
-from kmeansjit.data.table import Dense, Sparse, weight_of
+from kmeansjit.data.table import Dense, Sparse, Table, weight_of
 from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
-from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows
+from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows, nodes_in_item
 from kmeansjit.small.problem import Problem, uniform
 from kmeansjit.update.medians import cluster_medians
 
 MOST_KEPT_TRIALS = 6
+_nodes_in_item = helper(nodes_in_item)
 _LARGEST_COST, _LEAST_COST = 1e150, 1e-30
 """Seeding caps costs at the first. Capped at the second, all rows that are not yet chosen are equally likely."""
 
@@ -54,7 +55,7 @@ def whole_row_form(problem: Problem) -> tuple[Array, RowFunction]:
 
 
 @helper
-def sparse_form(problem: Problem) -> tuple[Sparse, Array]:
+def sparse_form(problem: Problem) -> tuple[Table, Array]:
     return problem.table, simd.view(problem.costs, 0, 0)
 
 
@@ -70,7 +71,7 @@ def _scaled_centers(tiles: Array, params: Any, k: int, problem: Problem) -> Cent
 
 @helper
 def _sparse_centers(table: Sparse, params: Any, k: int, problem: Problem) -> Centers:
-    return with_norms(simd.view(problem.centers, 0, k, table.d), problem.arena)
+    return with_norms(problem.team, simd.view(problem.centers, 0, k, table.d), problem.arena)
 
 
 _centers_like = overloaded(_scaled_centers, Sparse, _sparse_centers)
@@ -80,38 +81,31 @@ _centers_like = overloaded(_scaled_centers, Sparse, _sparse_centers)
 def label_sparse_rows(k: int, problem: Problem) -> None:
     """As the ``sparse`` engine does. With k = 0, there is nothing to pack."""
     if k:
-        label_alone(problem.table, _sparse_centers(problem.table, 0, k, problem), problem.arena, problem.labels)
+        centers = _sparse_centers(problem.table, 0, k, problem)
+        label_all(problem.team, problem.table, centers, problem.arena, problem.labels)
 
 
 @helper
 def label_by_screen(k: int, problem: Problem) -> None:
     """As the ``dense`` engine does. With k = 0, it packs the tiles."""
     (tiles, none), table, arena, d = euclidean_form(problem), problem.table, problem.arena, problem.table.d
-    for t in range(0 if k else len(tiles)):
-        pack_tile(table, t * LANES, problem.scaling, tiles, t)
+    team, tiling = problem.team, Tiling(tiles, problem.scaling, k == 0, True)
     if not k:
+        share(team, len(tiles), shared_stride(LANES * 2 * d), pack_tiles, table, tiling)
         return
     words = simd.allocate(arena, np.float32, (k + GRID - 1) // GRID * GRID, d + 1)
     for at in range(k * (d + 1), words.size):
         simd.write(words, at, np.inf if at % (d + 1) == d else 0.0)
-    values, rows = simd.view(problem.centers, 0, k, d), simd.allocate(arena, np.intp, 1, LANES + 1)
+    values = simd.view(problem.centers, 0, k, d)
     codes = Codes(words, words, simd.allocate(arena, np.float32, k, STATS), 0, 0, 0, FAR_CENTER)
     quantize_grid(0, 0, Dense(values, none, none, k, d), problem.scaling, codes)
-    exact, marks = simd.allocate(arena, np.float64, 1, d, LANES), simd.view(problem.labels, 0, 0)
-    tiling = Tiling(tiles, problem.scaling, False, True)
-    ambiguous = Ambiguous(rows, exact, problem.picks, marks, len(tiles))
-    screen_tiles(
-        0,
-        0,
-        table,
-        tiling,
-        Centers(values, none, none),
-        codes,
-        ambiguous,
-        False,
-        problem.labels,
-        simd.view(rows, LANES, 1),
-    )
+    size = shared_stride(words.size + 64) if team.n_workers > 1 else len(tiles)
+    rows = simd.allocate(arena, np.intp, team.n_workers, 2 * LANES)
+    exact = simd.allocate(arena, np.float64, team.n_workers, d, LANES)
+    ambiguous = Ambiguous(rows, exact, problem.picks, simd.view(problem.labels, 0, 0), size)
+    centers, counts = Centers(values, none, none), simd.view(rows, 0, 0)
+    n_parts = (len(tiles) + size - 1) // size
+    share(team, n_parts, 1, screen_tiles, table, tiling, centers, codes, ambiguous, False, problem.labels, counts)
 
 
 @helper
@@ -119,8 +113,20 @@ def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
     """As the ``direct`` engine does. With k = 0, it packs the tiles."""
     tiles, params = form(problem)
     tiling, centers = Tiling(tiles, problem.scaling, k == 0, True), _centers_like(tiles, params, k, problem)
-    for t in range(len(tiles)):
-        label_tiles(cost, t, 0, problem.table, tiling, centers, problem.picks, problem.labels, problem.costs)
+    table, picks, stride = problem.table, problem.picks, shared_stride(4 * (k + 8) * problem.table.d)
+    share(
+        problem.team,
+        len(tiles),
+        stride,
+        label_tiles,
+        cost,
+        table,
+        tiling,
+        centers,
+        picks,
+        problem.labels,
+        problem.costs,
+    )
 
 
 @helper
@@ -130,6 +136,17 @@ def cost_of_pair(form: Op, cost: Op, _: int, problem: Problem, row: Array, cente
     for f in range(len(row)):
         pair[0, f], pair[1, f] = row[f], center[f]
     out[0] = cost(Dense(pair, none, none, 1, len(row)), 0, Centers(pair, none, params), 1)
+
+
+@kernel
+def _begin_nearest(
+    cost: Op, node: int, worker: int, tiles: Array, centers: Centers, picks: Array, cap: float, nearest: NearestCosts
+) -> None:
+    for t in range(node * FAN, min((node + 1) * FAN, count_tiles(tiles))):
+        least = nearest_in_tile(cost, tiles, t, centers, picks, len(centers.values))[1]
+        simd.store(nearest.costs, t * LANES, simd.minimum(simd.convert(least, np.float64), cap))
+        refresh_tile(nearest, t)
+    refresh_node(nearest, node)
 
 
 @helper
@@ -154,13 +171,9 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
             total += table.weights[at]
             i = at if uniform(problem.random) * total < table.weights[at] else i
         copy_row(table, i, problem.centers, 0)
-    centers = _centers_like(tiles, params, count, problem)
-    for t in range(count_tiles(tiles)):
-        least = nearest_in_tile(cost, tiles, t, centers, problem.picks, count)[1]
-        simd.store(nearest.costs, t * LANES, simd.minimum(simd.convert(least, np.float64), cap))
-        refresh_tile(nearest, t)
-    for node in range(n_nodes):
-        refresh_node(nearest, node)
+    centers, team, size = _centers_like(tiles, params, count, problem), problem.team, _nodes_in_item(n_nodes)
+    stride = shared_stride(NODE_ROWS * (2 + (count + 3) * d / LANES))
+    share(team, n_nodes, stride, _begin_nearest, cost, tiles, centers, problem.picks, cap, nearest)
     everyone = simd.allocate(arena, np.int32, n_trials + STRIP)
     uniforms = simd.allocate(arena, np.float64, k - count, n_trials)
     for p in range(len(everyone)):
@@ -169,14 +182,17 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
         simd.write(uniforms, at, uniform(problem.random))
     chosen, drawn = simd.allocate(arena, np.intp, k - count), simd.allocate(arena, np.intp, n_trials)
     simd.fill(chosen, -1)
-    running, gains = simd.allocate(arena, np.float64, n_nodes), simd.allocate(arena, np.float64, n_parts, n_trials)
-    no_boxes, lists = simd.view(zeros, 0, 0, 0, 0, 0), simd.allocate(arena, np.int32, 1, 4, n_trials + STRIP)
+    running = simd.allocate(arena, np.float64, n_nodes)
+    gains = simd.allocate(arena, np.float64, (n_nodes + size - 1) // size, n_trials)
+    no_boxes = simd.view(zeros, 0, 0, 0, 0, 0)
+    lists = simd.allocate(arena, np.int32, team.n_workers, 4, n_trials + 2 * STRIP)
     norms = simd.allocate(arena, np.float64, NORM_PARTS, n_trials)
     trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
     n_kept = n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0
     tried = simd.allocate(arena, centers.values, n_kept, count_tiles(tiles) * LANES)
-    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists, tried)
-    add_best_rows(cost, 0, 0, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains))
+    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists, tried, size)
+    stride = shared_stride(size * NODE_ROWS * (4 + (n_trials + 3) * d / LANES))
+    add_best_rows(cost, 0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
         copy_row(table, max(chosen[j - count], 0), problem.centers, j * d)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import LANES, STRIP, Array, call_linked, helper, overloaded, simd
+from kmeansjit.compiler import ALONE, LANES, STRIP, Array, Team, call_linked, helper, overloaded, simd
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, row_chunk
 from kmeansjit.update.loop import Schedule
 
@@ -59,7 +59,10 @@ class Settings(NamedTuple):
 
 class Problem(NamedTuple):
     """``tiles`` is the address of the rows in tiles, under ``scaling``. ``centers`` has room for those that a refiner
-    adds. ``picks`` lists them in the order in which ties go. ``random`` is the state of the random numbers."""
+    adds. ``picks`` lists them in the order in which ties go. ``random`` is the state of the random numbers.
+
+    The ``team`` shares the passes over the rows, and changes no bit of the result.
+    """
 
     table: Table
     scaling: Scaling
@@ -72,6 +75,7 @@ class Problem(NamedTuple):
     random: Array
     arena: Array
     method: Method
+    team: Team
 
 
 class Batch(NamedTuple):
@@ -92,7 +96,9 @@ def example(dtype: Any, sparse: bool) -> Problem:
     floats, ints, method = np.empty(0), np.empty(0, np.int32), Method._make([0] * 11 + [0.0] * 2)
     table: Table = Dense(np.empty((0, 0), dtype), floats, floats, 0, 0)
     table, words = Sparse(np.empty(0, dtype), ints, ints, *table[1:]) if sparse else table, np.empty(0, np.intp)
-    return Problem(table, Scaling(floats, 1.0), floats, 0, np.empty((0, 0)), ints, ints, floats, words, words, method)
+    return Problem(
+        table, Scaling(floats, 1.0), floats, 0, np.empty((0, 0)), ints, ints, floats, words, words, method, ALONE
+    )
 
 
 @helper
@@ -168,7 +174,7 @@ _own_rows = overloaded(_own_dense, Sparse, _own_sparse)
 
 
 @helper
-def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
+def load(team: Team, batch: Batch, item: int, worker: int, capacity: int, method: Method) -> tuple[int, int, Problem]:
     """The problem's number, its first row's, and the problem. If a sampled row has a bad value, its scale is NaN."""
     (table, spans, _, scratch), euclidean = batch, method.cost == 0
     b, first_row, at, stride, n, d = 0, 0, 0, table.d, table.n, table.d
@@ -191,6 +197,7 @@ def load(batch: Batch, item: int, worker: int, capacity: int, method: Method) ->
         simd.allocate(arena, np.intp, 1),
         arena,
         method,
+        team,
     )
     mark = arena[0]
     call_linked(method.label, 0, problem)

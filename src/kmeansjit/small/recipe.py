@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from kmeansjit.assign.dense import dense_cycles
 from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.sparse import sparse_cycles
-from kmeansjit.compiler import LANES, Kernel, Op, linked, workers_for
+from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
 from kmeansjit.compiler.buffers import ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
@@ -22,11 +23,12 @@ from kmeansjit.small.lloyd import LISTED_MOVES
 from kmeansjit.small.problem import Batch, Method, Settings, example
 from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, label_problems
 from kmeansjit.update.loop import Schedule
+from kmeansjit.update.sums import VALUES_PER_SUM
 
 NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
-SMALL_CYCLES, MEDIUM_CYCLES = 300_000, 30_000_000
-"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's threads and pruning. Up to the
-second, it does if other threads have other problems."""
+SMALL_CYCLES, TEAM_CYCLES, MEDIUM_CYCLES = 300_000, 3_000_000, 30_000_000
+"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's pruning on any job. Up to the
+second, it does where threads can share all its passes. Up to the third, it does if they have other problems."""
 _SUMMING_CYCLES = 8
 """For each row in the average iteration, counting the first, in which all rows move."""
 _LONGEST_RUN = 2000
@@ -93,6 +95,11 @@ def iteration_cycles(compiled: CompiledMetric, table: Table, k: int) -> float:
     return table.n * each + table.d * (n_panels * LANES + 4 * k)
 
 
+def team_words(n_workers: int, d: int, k: int) -> int:
+    """The scratch memory of a team's workers."""
+    return n_workers * (LANES * (d + 4) + k + LISTED_MOVES + 2 * CHUNK)
+
+
 class Recipe:
     """The compiled loop for one set of options, dtype and width. ``rules`` has each stopping rule's name and bit."""
 
@@ -117,7 +124,9 @@ class Recipe:
             4 + 8 * (d + 1) * bool(method.rule),
             20 * bool(method.center),
         )
-        self._row_words = (d * method.tile_bytes + 8 + 8 * bool(method.cost) + passing) / 8
+        in_parts = 14 * max(d, CHUNK) / VALUES_PER_SUM
+        row_bytes = d * method.tile_bytes + in_parts + 8 + 8 * bool(method.cost) + passing
+        self._row_words = row_bytes / 8 + n_trials / NODE_ROWS
         by_center = (k + depth + 4) * (7 * (d + CHUNK) + 32 + n_trials)
         padding = self._row_words * LANES + 2.5 * NODE_ROWS + LISTED_MOVES + 768
         self._fixed_words = by_center + (LANES + 2 * n_trials) * (d + 8) + padding
@@ -126,10 +135,12 @@ class Recipe:
         """Room for the iterations that nearly any run on so many rows takes."""
         return min(self._max_iter, 24 + int(n_rows) // 4) * self.line
 
-    def _scratch(self, n_workers: int, n_rows: int, history_words: int, copies_rows: bool = False) -> Any:
+    def _scratch(
+        self, n_workers: int, n_rows: int, history_words: int, copies_rows: bool = False, spare: int = 0
+    ) -> Any:
         rows = n_rows * (self._row_words + copies_rows * self.d * np.dtype(self.dtype).itemsize / 8)
         return np.empty(
-            (n_workers, int(self._fixed_words + rows) + history_words * (self.settings.n_init > 1)), np.intp
+            (n_workers, int(self._fixed_words + rows) + spare + history_words * (self.settings.n_init > 1)), np.intp
         )
 
     def stopped_by(self, fired: int) -> str:
@@ -141,6 +152,9 @@ class Recipe:
     def fit_one(self, table: Table, start: Floats, seed: int) -> Fitted | None:
         """None leaves it to the driver. ``table`` must be of the recipe's dtype, and ``start`` flat and read-only."""
         n, words = table.n, self._history_words(table.n)
+        n_workers = workers_for(iteration_cycles(self.compiled, table, self.k))
+        listed = self.k + self.settings.depth + 2 * self.settings.n_trials
+        spare = team_words(n_workers, self.d, listed) if n_workers > 1 else 0
         while True:
             out = Fitted(
                 np.empty((self.k, self.d), self.dtype),
@@ -148,9 +162,8 @@ class Recipe:
                 np.empty((1, self.width)),
                 np.empty((1, words)),
             )
-            self.kernel(
-                1, 1, Batch(table, NO_SPANS, start, self._scratch(1, n, words)), seed, self.settings, out, _NO_STATUS
-            )
+            batch = Batch(table, NO_SPANS, start, self._scratch(1, n, words, spare=spare))
+            self.kernel.lead(n_workers, batch, seed, self.settings, out, _NO_STATUS)
             inertia, n_iter = out.summaries.item(INERTIA), out.summaries.item(N_ITER)
             if inertia != inertia or _LONGEST_RUN == n_iter < self._max_iter:
                 return None
@@ -185,7 +198,8 @@ class Recipe:
             batch, cycles = self._batch(table, spans, starts, n_passes, words)
             out = out._replace(histories=np.empty((len(spans), words)))
             status = np.zeros(1 + len(batch.scratch), np.intp)
-            run = partial(self.kernel, len(spans), len(batch.scratch), batch, seed, self.settings, out, status)
+            inputs = ALONE, batch, seed, self.settings, out, status
+            run = partial(self.kernel, len(spans), len(batch.scratch), *inputs, in_order=True)
             _watch(run, status, advance, cycles > _WATCHED_CYCLES)
             histories |= zip(spans[:, 0].tolist(), out.histories, strict=True)
             n_iter = out.summaries[spans[:, 0], N_ITER]
@@ -207,7 +221,7 @@ def label_many(
     batch, _ = Recipe(label_problems, settings, {}, compiled, CenterForm(), dtype, table.d)._batch(
         table, spans, centers, 2, 0
     )
-    label_problems(len(spans), len(batch.scratch), batch, k, method, labels)
+    label_problems(len(spans), len(batch.scratch), ALONE, batch, k, method, labels)
 
 
 def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:
@@ -216,7 +230,7 @@ def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], No
         run()
         return advance and advance(int(status.sum()))
     with ThreadPoolExecutor(1) as pool:
-        future, shown = pool.submit(run), 0
+        future, shown = pool.submit(copy_context().run, run), 0
         try:
             while shown >= 0:
                 finished, done = bool(wait([future], _WATCHING_SECONDS).done), int(status.sum())

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import Array, Op, call_linked, helper, kernel, simd
+from kmeansjit.compiler import Array, Op, Team, call_linked, helper, kernel, simd
 from kmeansjit.contracts import Floats, Iteration, Step
 from kmeansjit.small.lloyd import Clusters, assign, clusters_of, cost_between, empty_sums, lloyd, refill
 from kmeansjit.small.problem import LARGEST_SQUARES, Batch, Method, Problem, Settings, load, seed_random
@@ -151,11 +151,19 @@ def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history
 
 @kernel
 def fit_problems(
-    stop: Op, item: int, worker: int, batch: Batch, seed: int, settings: Settings, out: Fitted, status: Array
+    stop: Op,
+    item: int,
+    worker: int,
+    team: Team,
+    batch: Batch,
+    seed: int,
+    settings: Settings,
+    out: Fitted,
+    status: Array,
 ) -> None:
     """``status``, unless empty, has a flag that cancels the work, and then each worker's count of problems done."""
     k, d, width = settings.k, batch.rows.d, out.summaries.shape[1]
-    b, first, problem = load(batch, item, worker, k + settings.depth, settings.method)
+    b, first, problem = load(team, batch, item, worker, k + settings.depth, settings.method)
     summary, shown = simd.view(out.summaries, b * width, width), simd.view(out.centers, b * k * d, k, d)
     clusters, summary[INERTIA], summary[N_ITER] = clusters_of(problem, status), np.nan, 0
     if problem.scaling.scale > 0:
@@ -174,9 +182,9 @@ def fit_problems(
 
 
 @kernel
-def label_problems(item: int, worker: int, batch: Batch, k: int, method: Method, labels: Array) -> None:
+def label_problems(item: int, worker: int, team: Team, batch: Batch, k: int, method: Method, labels: Array) -> None:
     """Each problem's rows get the nearest of its centers in ``batch.starts``, or -1 if they have no finite cost."""
-    b, first, problem = load(batch, item, worker, k, method)
+    b, first, problem = load(team, batch, item, worker, k, method)
     simd.copy_into(problem.centers, simd.view(batch.starts, b * problem.centers.size, problem.centers.size))
     simd.fill(problem.labels, -1)
     if problem.scaling.scale > 0:

@@ -4,18 +4,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.assign.sparse import label_alone, with_norms
-from kmeansjit.compiler import LANES, Array, call_linked, helper, kernel, simd
+from kmeansjit.assign.sparse import label_all, with_norms
+from kmeansjit.compiler import LANES, Array, Team, call_linked, helper, kernel, share, shared_stride, simd, workers_for
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.costs import CompiledMetric
+from kmeansjit.costs.reference import cost_rows
 from kmeansjit.costs.sparse import squared_sparse
 from kmeansjit.data.ordering import sort_by_key
 from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import CHUNK, NOTHING, Sparse, Table, as_floats, load_chunk, row_width, scale_of, weight_of
 from kmeansjit.small.problem import Batch, Method, load, open_arena, seed_random, uniform
-from kmeansjit.small.recipe import NO_SPANS, SMALL_CYCLES, CenterForm, method_of, row_cycles
+from kmeansjit.small.recipe import (
+    NO_SPANS,
+    SMALL_CYCLES,
+    CenterForm,
+    iteration_cycles,
+    method_of,
+    row_cycles,
+    team_words,
+)
 from kmeansjit.update.sums import Sums, add_row, normalize_means
 
+_SHARED_ROWS = 128
 _MOST_CYCLES = 10 * SMALL_CYCLES
 """A step that takes longer gains more from threads and from quantized rows."""
 
@@ -45,33 +55,43 @@ class Stream(NamedTuple):
     seed: int
 
 
-@helper
-def _merge(table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
+@kernel
+def _merge_cluster(
+    j: int, worker: int, table: Table, order: Array, starts: Array, costs: Array, stream: Stream, scratch: Array
+) -> None:
     """``costs`` are given for sparse rows, which are summed about 0 and not about their center."""
-    (centers, moved, counts, report, radius, _, _), (k, d) = stream, stream.centers.shape
+    (centers, moved, counts, report, radius, _, _), d, width = stream, table.d, scratch.shape[2]
+    offsets, center = (
+        simd.view(scratch, 2 * worker * width, 1, 1, width),
+        simd.view(scratch, (2 * worker + 1) * width, 1, width),
+    )
+    sums, mean = Sums(offsets, offsets, center, order, 0), simd.view(offsets, 0, 1, width)
+    weight = cost = 0.0
+    for f in range(0, d, CHUNK):
+        simd.store(center, f, load_chunk(centers, j * d + f, d - f))
+        simd.store(offsets, f, simd.full(CHUNK, 0.0))
+    for s in range(starts[j], starts[j + 1]):
+        own = weight_of(table, order[s]) if scale_of(table, order[s]) else 0.0
+        square = add_row(table, order[s], own, sums, 0, 0)
+        weight, cost = weight + own, cost + own * (costs[order[s]] if len(costs) else square)
+    counts[j], report[0, j], report[1, j] = counts[j] + weight, weight, cost
+    factor, kept = 1 / counts[j] if weight else 0.0, 1 - weight / counts[j] if weight and len(costs) else 1.0
+    for f in range(0, d, CHUNK):
+        simd.store(mean, f, simd.fma(simd.load(offsets, f, CHUNK), factor, simd.load(center, f, CHUNK) * kept))
+    if radius and weight:
+        normalize_means(0, 0, mean, center, radius, mean)
+    for f in range(0, d, CHUNK):
+        simd.store_first(moved, j * d + f, d - f, simd.load(mean, f, CHUNK))
+
+
+@helper
+def _merge(team: Team, table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
+    k, width = len(stream.centers), (table.d + CHUNK - 1) // CHUNK * CHUNK
     order, starts = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.intp, k + 2)
     simd.fill(starts, 0)
     sort_by_key(0, 0, labels, starts, order)
-    width = (d + CHUNK - 1) // CHUNK * CHUNK
-    offsets, center = simd.allocate(arena, np.float64, 1, 1, width), simd.allocate(arena, np.float64, 1, width)
-    sums, mean = Sums(offsets, offsets, center, labels, 0), simd.view(offsets, 0, 1, width)
-    for j in range(k):
-        weight = cost = 0.0
-        for f in range(0, d, CHUNK):
-            simd.store(center, f, load_chunk(centers, j * d + f, d - f))
-            simd.store(offsets, f, simd.full(CHUNK, 0.0))
-        for s in range(starts[j], starts[j + 1]):
-            own = weight_of(table, order[s]) if scale_of(table, order[s]) else 0.0
-            square = add_row(table, order[s], own, sums, 0, 0)
-            weight, cost = weight + own, cost + own * (costs[order[s]] if len(costs) else square)
-        counts[j], report[0, j], report[1, j] = counts[j] + weight, weight, cost
-        share, kept = 1 / counts[j] if weight else 0.0, 1 - weight / counts[j] if weight and len(costs) else 1.0
-        for f in range(0, d, CHUNK):
-            simd.store(mean, f, simd.fma(simd.load(offsets, f, CHUNK), share, simd.load(center, f, CHUNK) * kept))
-        if radius and weight:
-            normalize_means(0, 0, mean, center, radius, mean)
-        for f in range(0, d, CHUNK):
-            simd.store_first(moved, j * d + f, d - f, simd.load(mean, f, CHUNK))
+    scratch, each = simd.allocate(arena, np.float64, team.n_workers, 2, width), width + 30 * table.n // k
+    share(team, k, shared_stride(each), _merge_cluster, table, order, starts, costs, stream, scratch)
 
 
 @helper
@@ -114,27 +134,26 @@ def _move_starved(table: Table, stream: Stream, arena: Array) -> None:
 
 
 @kernel
-def _step_dense(item: int, worker: int, batch: Batch, method: Method, stream: Stream) -> None:
-    _, _, problem = load(batch, 0, 0, len(stream.centers), method)
+def _step_dense(item: int, worker: int, team: Team, batch: Batch, method: Method, stream: Stream) -> None:
+    _, _, problem = load(team, batch, 0, 0, len(stream.centers), method)
     simd.copy_into(problem.centers, stream.centers)
     call_linked(method.label, len(stream.centers), problem)
     stream.report[1, 0] = np.nan
     for i in range(problem.table.n):
         if problem.labels[i] < 0:
             return
-    _merge(problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
+    _merge(team, problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
     _move_starved(problem.table, stream, problem.arena)
 
 
 @kernel
-def _step_sparse(item: int, worker: int, table: Sparse, scratch: Array, stream: Stream) -> None:
+def _step_sparse(item: int, worker: int, team: Team, table: Sparse, scratch: Array, stream: Stream) -> None:
     arena = open_arena(scratch, 0)[0]
     labels, costs = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.float64, table.n)
-    centers = with_norms(stream.centers, arena)
-    label_alone(table, centers, arena, labels)
-    for i in range(table.n):
-        costs[i] = squared_sparse(table, i, centers, max(labels[i], 0))
-    _merge(table, labels, costs, stream, arena)
+    centers = with_norms(team, stream.centers, arena)
+    label_all(team, table, centers, arena, labels)
+    share(team, table.n, _SHARED_ROWS, cost_rows, squared_sparse, table, centers, labels, costs)
+    _merge(team, table, labels, costs, stream, arena)
     _move_starved(table, stream, arena)
 
 
@@ -150,12 +169,13 @@ def step(
     """From checked rows and centers. It changes none of its arguments."""
     k, d = (centers := frozen(np.ascontiguousarray(centers))).shape
     stream = Stream(centers, np.empty_like(centers), counts.astype(float), np.empty((2, k)), radius, starving, seed)
-    words = 3 * table.n + (k + 4 * LANES) * (d * centers.itemsize // 8 + 16) + 4 * d + 512
+    n_workers = workers_for(iteration_cycles(compiled, table, k) / 2)
+    words = team_words(n_workers, d, k) + 3 * table.n + (k + 4 * LANES) * (d * centers.itemsize // 8 + 16) + 4 * d + 512
     if compiled.sparse:
-        _step_sparse(1, 1, table, np.empty((1, words + 2 * d), np.intp), stream)
+        _step_sparse.lead(n_workers, table, np.empty((1, words + 2 * d), np.intp), stream)
     else:
         table, words = as_floats(table), words + (table.n // 2 + 2 * k + LANES) * d
         batch = Batch(table, NO_SPANS, NOTHING, np.empty((1, words), np.intp))
-        _step_dense(1, 1, batch, method_of(compiled, CenterForm(), table.values.dtype.type, None), stream)
+        _step_dense.lead(n_workers, batch, method_of(compiled, CenterForm(), table.values.dtype.type, None), stream)
     stream.report[1] *= compiled.cost_scale
     return stream

@@ -33,9 +33,11 @@ _WEAR = 2.0**16
 """How much larger than a sum the terms that passed through it may be before it is rebuilt."""
 _SPARSE_WEAR = 16
 """Without an anchor, rebuilding sheds only the rows that left, so they must outweigh the others this much."""
-_MOST_PARTS = 16
-_VALUES_PER_SUM = 256
+_MOST_PARTS, _LEAST_PART_ROWS = 128, 1024
+VALUES_PER_SUM = 256
 """A part has this many values of the table for each of its sums, so that merging parts stays cheap."""
+SHARED_VALUES = 8
+"""Each share of the clusters looks at every row that moved, which pays only for so many values a row and share."""
 _LISTED_MOVES = 1024
 
 
@@ -214,14 +216,15 @@ def tally_costs(
             report[part, j, COST] += weight * costs[i]
 
 
-def _part_rows(table: Table, sums_per_part: int) -> int:
-    n_parts = min(max(table.n * max(row_width(table), CHUNK) // (_VALUES_PER_SUM * sums_per_part), 1), _MOST_PARTS)
-    return max(ceil_div(table.n, int(n_parts)), 4096)
+def rows_in_part(n: int, width: int, n_sums: int) -> int:
+    """For n rows of this width, where each part has so many sums."""
+    n_parts = min(max(n * max(width, CHUNK) // (VALUES_PER_SUM * n_sums), 1), _MOST_PARTS)
+    return max((n + n_parts - 1) // n_parts, _LEAST_PART_ROWS)
 
 
 def tally(table: Table, labels: Indices, costs: Floats, k: int) -> Floats:
     """(3, k): each cluster's count, weight and weighted sum of ``costs``."""
-    part_rows = _part_rows(table, k * CHUNK)
+    part_rows = rows_in_part(table.n, CHUNK, k * CHUNK)
     report = np.zeros((ceil_div(table.n, part_rows), k + 4, COST + 1))
     tally_costs(len(report), workers_for(4 * table.n), table, labels, costs, part_rows, report)
     return np.ascontiguousarray(report.sum(axis=0)[:k].T)
@@ -231,7 +234,7 @@ class ClusterSums:
     def __init__(self, table: Table, centers: Floats) -> None:
         (k, d), sparse = centers.shape, isinstance(table, Sparse)
         width = ceil_div(d, CHUNK) * CHUNK
-        part_rows = _part_rows(table, k * width)
+        part_rows = rows_in_part(table.n, int(row_width(table)), k * width)
         n_parts = ceil_div(table.n, part_rows)
         anchors = aligned((0 if sparse else k, width), float, zeroed=True)
         anchors[:, :d] = centers[: len(anchors)]
@@ -242,7 +245,8 @@ class ClusterSums:
         self._row_cycles, self._n_moved = 20 + row_width(table), table.n
         self._most_workers = workers_for(table.n * self._row_cycles)
         self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
-        self._changed = np.empty((n_parts, min(ceil_div(self._most_workers, n_parts), k)), np.intp)
+        n_shares = min(ceil_div(self._most_workers, n_parts), k, 1 + int(row_width(table)) // SHARED_VALUES)
+        self._changed = np.empty((n_parts, n_shares), np.intp)
         self._report_cycles = 40 + width * (n_parts + 3) / 2
 
     def _move(self, labels: Indices) -> int:

@@ -13,83 +13,121 @@ from kmeansjit.compiler.intrinsics.op import Definition, Op, op
 from kmeansjit.compiler.intrinsics.vector import call
 
 _WORD = cgutils.intp_t
-_TASK = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
-_TEAM = ir.FunctionType(_WORD, [_WORD, _WORD, _WORD])
+_LINK = ir.FunctionType(ir.VoidType(), [_WORD] * 2)
+_TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 4)
+_TEAM = ir.FunctionType(_WORD, [_WORD] * 9)
 
 
 @op
-def run_task(task: Any, job: Any, worker: Any) -> Definition:
+def run_task(task: Any, job: Any, worker: Any, start: Any, stop: Any) -> Definition:
     def emit(context: Any, builder: Any, address: Any, *args: Any) -> None:
         builder.call(builder.inttoptr(address, _TASK.as_pointer()), args)
 
     return types.none, emit
 
 
+@op
+def fetch_and_add(array: Any, at: Any, step: Any) -> Definition:
+    """Atomic, at a flat index."""
+
+    def emit(context: Any, builder: Any, value: Any, offset: Any, amount: Any) -> Any:
+        return builder.atomic_rmw("add", builder.gep(data_of(builder, value), [offset]), amount, "monotonic")
+
+    return types.intp, emit
+
+
 def _second(builder: Any) -> Any:
     return call(builder, "_time64" if sys.platform == "win32" else "time", _WORD, cgutils.voidptr_t(None))
 
 
-def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Op], args: Any) -> Any:
-    """``task(job, worker)``: claims ``stride`` items at a time from the job's counter, and runs the body on each.
+@op
+def clock_second() -> Definition:
+    return types.intp, lambda _, builder: _second(builder)
 
-    It stops when the clock's second changes, so that Python gets to hear Ctrl-C.
-    """
-    task = ir.Function(module, _TASK, "task")
+
+def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Any], args: Any) -> Any:
+    """``task(job, worker, start, stop)`` runs the body on those items. ``job`` points to its arguments."""
+    task = ir.Function(module, _TASK, module.get_unique_name("task"))
     task.linkage = "internal"
     task.attributes.add("noinline")
-    builder = ir.IRBuilder(task.append_basic_block())
-    job = builder.inttoptr(task.args[0], job_type.as_pointer())
-    count, stride, arguments, began = (builder.load(cgutils.gep_inbounds(builder, job, 0, at)) for at in range(1, 5))
-    values = cgutils.unpack_tuple(builder, arguments, len(args))
-    claim, work, done = (task.append_basic_block() for _ in range(3))
-    builder.branch(claim)
-    builder.position_at_end(claim)
-    start = builder.atomic_rmw("add", cgutils.gep_inbounds(builder, job, 0, 0), stride, "monotonic")
-    builder.cbranch(builder.icmp_signed("<", start, count), work, done)
-    builder.position_at_end(work)
-    _, emit = body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
-    stop = builder.select(builder.icmp_signed("<", end := builder.add(start, stride), count), end, count)
+    (job, worker, start, stop), builder = task.args, ir.IRBuilder(task.append_basic_block())
+    values = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(job, job_type.as_pointer())), len(args))
+    _, emit = body.define(*ops, types.intp, types.intp, *args)
     with cgutils.for_range(builder, stop, start) as loop:
-        emit(context, builder, *[context.get_dummy_value()] * len(ops), loop.index, task.args[1], *values)
-    builder.cbranch(builder.icmp_signed("==", _second(builder), began), claim, done)
-    builder.position_at_end(done)
+        emit(context, builder, *[context.get_dummy_value()] * len(ops), loop.index, worker, *values)
     builder.ret_void()
     return task
 
 
-def launcher(body: Op, ops: Sequence[Op]) -> Op:
-    """``launch(team, n_workers, first, count, stride, args)`` calls ``body(*ops, item, worker, *args)`` for the
-    items from ``first`` on, and returns the first that it has not done.
+def _call_team(builder: Any, team: Any, task: Any, *rest: Any) -> Any:
+    return builder.call(builder.inttoptr(team, _TEAM.as_pointer()), [builder.ptrtoint(task, _WORD), *rest])
 
-    ``team`` is the address of ``team(task, job, n_workers)``, or 0 to stay on this thread.
+
+def launcher(body: Op, ops: Sequence[Op]) -> Op:
+    """``launch(team, ranges, n_workers, n_ranges, first, count, stride, args)`` calls the body for ``count`` items.
+    It pauses when the clock's second changes, so that Python gets to hear Ctrl-C.
+
+    It returns ``count``, or else the ``first`` with which to go on. The first three are the fields of a ``Team``.
     """
 
-    def define(_team: Any, _n_workers: Any, _first: Any, _count: Any, _stride: Any, args: Any) -> Definition:
-        body.define(*(one._numba_type_ for one in ops), types.intp, types.intp, *args)
+    def define(*given: Any) -> Definition:
+        body.define(*(kinds := [one._numba_type_ for one in ops]), types.intp, types.intp, *given[-1])
 
-        def emit(context: Any, builder: Any, team: Any, n_workers: Any, *fields: Any) -> Any:
-            contents = cgutils.make_anonymous_struct(builder, [*fields, _second(builder)])
-            place = cgutils.alloca_once_value(builder, contents)
-            job = builder.ptrtoint(place, _WORD)
-            task = _task(context, builder.module, contents.type, body, ops, args)
+        def emit(context: Any, builder: Any, team: Any, *rest: Any) -> Any:
+            (*numbers, values), (first, count, stride), began = rest, rest[3:6], _second(builder)
+            job = builder.ptrtoint(cgutils.alloca_once_value(builder, values), _WORD)
+            task = _task(context, builder.module, values.type, body, kinds, given[-1])
+            done = cgutils.alloca_once_value(builder, first)
             with builder.if_else(cgutils.is_null(builder, team)) as (alone, together):
                 with alone:
-                    builder.call(task, [job, _WORD(0)])
+                    again, finished = builder.append_basic_block(), builder.append_basic_block()
+                    builder.branch(again)
+                    builder.position_at_end(again)
+                    end = builder.add(start := builder.load(done), stride)
+                    more = builder.icmp_signed("<", end, count)
+                    builder.store(stop := builder.select(more, end, count), done)
+                    builder.call(task, [job, _WORD(0), start, stop])
+                    early = builder.icmp_signed("==", _second(builder), began)
+                    builder.cbranch(builder.and_(more, early), again, finished)
+                    builder.position_at_end(finished)
                 with together:
-                    address = builder.ptrtoint(task, _WORD)
-                    builder.call(builder.inttoptr(team, _TEAM.as_pointer()), [address, job, n_workers])
-            return builder.load(cgutils.gep_inbounds(builder, place, 0, 0))
+                    builder.store(_call_team(builder, team, task, job, *numbers, began), done)
+            return builder.load(done)
 
         return types.intp, emit
 
     return Op(define, None)
 
 
+@op
+def share(team: Any, count: Any, stride: Any, kernel: Any, *rest: Any) -> Definition:
+    """From compiled code, run ``kernel(*ops, item, worker, *args)`` for ``count`` items on a ``Team``.
+
+    ``rest`` has the ops, and then the arguments. A worker claims ``stride`` items at a time.
+    """
+    body, n_ops = kernel.templates[0].key, sum(isinstance(kind, types.Function) for kind in rest)
+    ops, args = rest[:n_ops], [types.unliteral(kind) for kind in rest[n_ops:]]
+    body.define(*ops, types.intp, types.intp, *args)
+
+    def emit(context: Any, builder: Any, crew: Any, n_items: Any, size: Any, _: Any, *values: Any) -> None:
+        (address, ranges, n_workers), packed = cgutils.unpack_tuple(builder, crew, 3), values[n_ops:]
+        place = cgutils.alloca_once_value(builder, contents := context.make_tuple(builder, types.Tuple(args), packed))
+        job, task = builder.ptrtoint(place, _WORD), _task(context, builder.module, contents.type, body, ops, args)
+        zero, staffed = _WORD(0), builder.icmp_signed(">", n_workers, _WORD(1))
+        with builder.if_else(builder.and_(staffed, builder.icmp_signed(">", n_items, size))) as (together, alone):
+            with together:
+                _call_team(builder, address, task, job, ranges, n_workers, n_workers, zero, n_items, size, zero)
+            with alone:
+                builder.call(task, [job, zero, zero, n_items])
+
+    return types.none, emit
+
+
 def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...]) -> Op:
     """An op that returns the address of ``link(item, arguments)``, for ``call_linked``."""
 
     def emit(context: Any, builder: Any) -> Any:
-        link = ir.Function(builder.module, _TASK, "link")
+        link = ir.Function(builder.module, _LINK, "link")
         link.linkage = "internal"
         inner, packed = ir.IRBuilder(link.append_basic_block()), context.get_value_type(types.Tuple(args))
         values = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(link.args[1], packed.as_pointer())), len(args))
@@ -108,7 +146,7 @@ def call_linked(address: Any, item: Any, *args: Any) -> Definition:
 
     def emit(context: Any, builder: Any, function: Any, number: Any, *values: Any) -> None:
         place = cgutils.alloca_once_value(builder, context.make_tuple(builder, types.Tuple(args), values))
-        builder.call(builder.inttoptr(function, _TASK.as_pointer()), [number, builder.ptrtoint(place, _WORD)])
+        builder.call(builder.inttoptr(function, _LINK.as_pointer()), [number, builder.ptrtoint(place, _WORD)])
 
     return types.none, emit
 

@@ -10,17 +10,18 @@ from kmeansjit import options
 from kmeansjit.api import FewDistinctRowsWarning
 from kmeansjit.compiler import ThreadLimit
 from kmeansjit.compiler.buffers import frozen
-from kmeansjit.contracts import Floats, Rows
+from kmeansjit.contracts import Floats, Indices, Rows
 from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.dataset import read
 from kmeansjit.data.problems import Problems, problems_of
 from kmeansjit.data.table import NOTHING
+from kmeansjit.driver import Plan
 from kmeansjit.many_result import ManyResults
 from kmeansjit.options import Options
 from kmeansjit.planning import recipe_for, sample_size_of, schedule_of
 from kmeansjit.progress import Bar, shown
 from kmeansjit.result import Result
-from kmeansjit.shortcut import fit_kmeans
+from kmeansjit.shortcut import fit_kmeans, remembered
 from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, label_many, row_cycles
 from kmeansjit.small.sampled import fit_sampled
 from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
@@ -68,6 +69,23 @@ class _Gathering:
                 starts.append(options.given_centers(init[i] if self.init_by_problem else init, rows, self.k, names))
         return frozen(np.array(starts).reshape(-1))
 
+    def _planned(self, given: Options, present: Indices | None) -> tuple[Recipe, Plan, Floats] | None:
+        """With any given centers. Planning reads only the kind of the rows, so one that has weight stands for all."""
+        problems, first = self.problems, 0 if present is None else int(present[0])
+        known = remembered(given, kmeans_many, problems.values.dtype, problems.values.shape[-1])
+        if known:
+            return known[0]
+        i = int(problems.grouping.bounds.searchsorted(first, "right")) - 1
+        with problems.grouping.naming(i):
+            own = problems.named(i) if present is None else problems(i)[first - problems.grouping.bounds[i], None]
+            one = own[:1] if np.isfinite(own[:1]).all() else own
+            rows = options.rows_of(one, None, given._replace(n_clusters=1))
+        if (found := recipe_for(given, schedule_of(given), rows, None, np.inf)) is None:
+            return None
+        if known is not None and not options.is_array(given.init):
+            known.append((*found, NOTHING))
+        return *found, self._starts(rows)
+
     def together(self, bar: Bar) -> None:
         """Fit those that the compiled loop can."""
         given, metric, problems = self.given._replace(n_clusters=self.k), self.metric, self.problems
@@ -76,20 +94,9 @@ class _Gathering:
             return
         table, spans, whole, present, omitted = self._spanned()
         dtype = np.float32 if problems.values.dtype == np.float32 else np.float64
-        # Planning reads only the kind and the width of the rows, so one row that has weight stands for all.
-        first = 0 if present is None else int(present[0]) if len(present) else -1
-        i = int(problems.grouping.bounds.searchsorted(first, "right")) - 1
-        if first < 0 or table.values.dtype != dtype:
+        if not table.n or table.values.dtype != dtype or (found := self._planned(given, present)) is None:
             return
-        with problems.grouping.naming(i):
-            own = problems.named(i) if present is None else problems(i)[first - problems.grouping.bounds[i], None]
-            rows = options.rows_of(
-                own if not np.isfinite(own[:1]).all() else own[:1], None, given._replace(n_clusters=1)
-            )
-        if (found := recipe_for(given, schedule_of(given), rows, None, np.inf)) is None:
-            return
-        recipe, plan = found
-        starts = self._starts(rows)
+        recipe, plan, starts = found
         work = spans[:, 4] * row_cycles(recipe.compiled, table.d, self.k)
         shared = (work <= SMALL_CYCLES) | (work <= min(work.sum() / _LEAST_SHARING, MEDIUM_CYCLES))
         if not len(spans := spans[shared & (work > 0)]):

@@ -22,7 +22,7 @@ from kmeansjit.result import Result, small_result
 from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, iteration_cycles, row_cycles
 from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
 
-_INIT, _SEED = Options._fields.index("init"), -1
+_METRIC, _INIT, _SEED = Options._fields.index("metric"), Options._fields.index("init"), -1
 _MOST_SHARING = 8
 """Restarts count as at most so many threads' work, so that a CPU with few cores does not lose by them."""
 
@@ -37,11 +37,26 @@ class _Known(NamedTuple):
 
 
 @lru_cache(256, typed=True)
-def _remembered(*key: Any) -> list[_Known]:
+def _remembered(*key: Any) -> list[Any]:
     return []
 
 
 DEPENDENT_CACHES.append(_remembered)
+
+
+def remembered(given: tuple[Any, ...], *kind: Any) -> list[Any] | None:
+    """A list in which to keep what was planned for these options and this kind of rows, if they can be a key.
+
+    An author's function may read a global that changes, so it is compiled, or found unchanged, in every fit.
+    """
+    if type(metric := given[_METRIC]) is not str or metric not in METRICS:
+        return None
+    try:
+        if type(given[_INIT]) is np.ndarray:
+            return _remembered(*kind, *given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
+        return _remembered(*kind, *given[:_SEED])
+    except TypeError:  # such as a list of stopping rules
+        return None
 
 
 def _is_small(recipe: Recipe, table: Table, most_cycles: float = SMALL_CYCLES) -> bool:
@@ -119,10 +134,9 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
         costs = rows.compiled.costs(table, rows.compiled.centers(result.centers.astype(float)), result.labels)
         vars(result)["costs"] = costs * rows.compiled.cost_scale
     elif known is not None and not (metric.encode or metric.fit or given.verbose or given.memory_limit):
-        # An author's function may read a global that changes, so it is compiled, or found unchanged, in every fit.
         each = 1 if rows.sparse else row_cycles(rows.compiled, table.d, recipe.k)
         most_rows = SMALL_CYCLES / recipe.settings.n_init / each - 1
-        known[:] = [_Known(recipe, fields, most_rows)] * (type(given.metric) is str and given.metric in METRICS)
+        known[:] = [_Known(recipe, fields, most_rows)]
     return result
 
 
@@ -131,15 +145,7 @@ def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type
     known, result = None, None
     if sample_weight is None and (type(X) is np.ndarray or is_sparse(X)):
         given = (*given[:_SEED], options.seed_of(given[_SEED]))
-        key = (
-            given[:_SEED]
-            if type(given[_INIT]) is not np.ndarray
-            else (*given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
-        )
-        try:
-            known = _remembered(type(X) is np.ndarray, X.dtype, X.shape[1:], *key)
-        except TypeError:  # such as a list of stopping rules
-            known = None
+        known = remembered(given, type(X) is np.ndarray, X.dtype, X.shape[1:])
         if known and (found := _known_fit(known[0], X, given)):
             if found[1].summaries.item(N_FILLED) == len(found[0].centers):
                 return found[0]

@@ -11,7 +11,7 @@ from kmeansjit.compiler import threads
 from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
-from kmeansjit.compiler.team import Team, with_team
+from kmeansjit.compiler.team import ALONE, Team, with_team
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
@@ -122,6 +122,11 @@ class Kernel:
 
     def _lead(self, team: Team, args: tuple[Any, ...]) -> None:
         self._entry(0, 0, 1, 1, 0, 1, 1, team, *args)
+
+    def pinned(self, *args: Any) -> Callable[..., Any]:
+        """``lead(1, ...)`` for arguments of just these types, which it does not check. That saves microseconds."""
+        entry = self._entry.compile(tuple(map(typeof, (0, 0, 1, 1, 0, 1, 1, (ALONE, *args)))))
+        return lambda *args: entry(0, 0, 1, 1, 0, 1, 1, (ALONE, *args))
 
     def each(self, count: int, cycles: float, *args: Any) -> None:
         """For many small items of about so many cycles. It takes ``workers_for(count * cycles)`` workers."""

@@ -13,6 +13,7 @@ from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.sparse import sparse_cycles
 from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
 from kmeansjit.compiler.buffers import ceil_div
+from kmeansjit.compiler.threads import PARALLEL_CYCLES
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
@@ -35,6 +36,8 @@ _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
 _USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e8, 0.1
 """Work of more cycles is watched from another thread, which shows progress and hears Ctrl-C."""
+
+_pinned: dict[Any, Callable[..., Any]] = {}
 
 
 class CenterForm(NamedTuple):
@@ -129,6 +132,8 @@ class Recipe:
         self._row_words = row_bytes / 8 + n_trials / NODE_ROWS
         by_center = (k + depth + 4) * (7 * (d + CHUNK) + 32 + n_trials)
         padding = self._row_words * LANES + 2.5 * NODE_ROWS + LISTED_MOVES + 768
+        self._rows_alone = 0 if compiled.sparse else PARALLEL_CYCLES / row_cycles(compiled, d, k)
+        self._most_listed = k + depth + 2 * n_trials
         self._fixed_words = by_center + (LANES + 2 * n_trials) * (d + 8) + padding
 
     def _history_words(self, n_rows: float) -> int:
@@ -152,9 +157,8 @@ class Recipe:
     def fit_one(self, table: Table, start: Floats, seed: int) -> Fitted | None:
         """None leaves it to the driver. ``table`` must be of the recipe's dtype, and ``start`` flat and read-only."""
         n, words = table.n, self._history_words(table.n)
-        n_workers = workers_for(iteration_cycles(self.compiled, table, self.k))
-        listed = self.k + self.settings.depth + 2 * self.settings.n_trials
-        spare = team_words(n_workers, self.d, listed) if n_workers > 1 else 0
+        n_workers = 1 if n < self._rows_alone else workers_for(iteration_cycles(self.compiled, table, self.k))
+        spare = team_words(n_workers, self.d, self._most_listed) if n_workers > 1 else 0
         while True:
             out = Fitted(
                 np.empty((self.k, self.d), self.dtype),
@@ -163,7 +167,13 @@ class Recipe:
                 np.empty((1, words)),
             )
             batch = Batch(table, NO_SPANS, start, self._scratch(1, n, words, spare=spare))
-            self.kernel.lead(n_workers, batch, seed, self.settings, out, _NO_STATUS)
+            inputs = batch, seed, self.settings, out, _NO_STATUS
+            if n_workers > 1:
+                self.kernel.lead(n_workers, *inputs)
+            elif (pinned := _pinned.get(kind := (self.kernel, type(table), table.values.dtype))) is not None:
+                pinned(*inputs)
+            else:
+                _pinned.setdefault(kind, self.kernel.pinned(*inputs))(*inputs)
             inertia, n_iter = out.summaries.item(INERTIA), out.summaries.item(N_ITER)
             if inertia != inertia or _LONGEST_RUN == n_iter < self._max_iter:
                 return None

@@ -21,6 +21,7 @@ from kmeansjit.data.table import NOTHING, Dense, scale_of
 
 _PREFETCHED = 64
 """Features up to which the next tile arrives while the last is scored."""
+_AHEAD = _PREFETCHED * LANES
 GRID = 4
 """Centers screened at a time."""
 _squared_tile = SQUARED.of_tile
@@ -68,12 +69,14 @@ def _screen_tile(tiles: Array, t: int, codes: Codes) -> tuple[Lanes, int]:
     row = column = simd.full(LANES, np.int32(0))
     square = simd.full_like(best, 0)
     columns = simd.full_like(simd.broadcast(codes.words, simd.spaced(0, 0, GRID), LANES), np.inf)
-    for f in range(d):
-        y = simd.load(tiles, (t * d + f) * LANES, LANES)
-        square = simd.fma(y, y, square)
     for j in range(0, len(codes.words), GRID):
         scores = simd.broadcast(codes.words, simd.spaced(j * stride + d, stride, GRID), LANES)
-        for f in range(d):
+        for f in range(0 if j else d):  # alone, the squares would wait for each other as long as this takes
+            y = simd.load(tiles, (t * d + f) * LANES, LANES)
+            scores = simd.fms(y, simd.broadcast(codes.words, simd.spaced(f, stride, GRID), LANES), scores)
+            square = simd.fma(y, y, square)
+            simd.prefetch(tiles, (t * d + f) * LANES + _AHEAD)
+        for f in range(d if j else 0):
             z = simd.broadcast(codes.words, simd.spaced(j * stride + f, stride, GRID), LANES)
             scores = simd.fms(simd.load(tiles, (t * d + f) * LANES, LANES), z, scores)
         columns = simd.minimum(scores, columns)

@@ -11,17 +11,23 @@ from kmeansjit.contracts import Floats
 
 SCALING_ROWS = 128
 """Rows from which a scaling is estimated. Their mean's noise adds under 1% to a row's squared length."""
+_SINGLE_RANGE, _SINGLE_OFFSET = 1e15, 1e5
+"""Rounding a shift of up to so many times the extent moves it by under 1% of that."""
 
 
 class Scaling(NamedTuple):
-    """Coordinates in which float32 keeps its digits: ``y = (x - shift) * scale``, with ``scale`` a power of two."""
+    """Coordinates in which float32 keeps its digits: ``y = (x - shift) * scale``, with ``scale`` a power of two.
+
+    ``single`` is the shift in float32, or empty if that would change it, or if the scale is too extreme for float32.
+    """
 
     shift: Array
     scale: float
+    single: Array = np.empty(0, np.float32)
 
 
 def unscaled(d: int) -> Scaling:
-    return Scaling(np.zeros(d), 1.0)
+    return Scaling(np.zeros(d), 1.0, np.zeros(d, np.float32))
 
 
 def scale_for(extent: float) -> float:
@@ -36,4 +42,6 @@ def scaling_around(points: Floats) -> Scaling:
     if (extent := offsets.max()) > (limit := 2 * sorted(offsets.tolist())[len(offsets) // 2]):
         shift = (bulk := points[offsets <= limit]).mean(axis=0)
         extent = np.abs(bulk - shift).max() or np.abs(points - shift).max()
-    return Scaling(shift, scale_for(extent))
+    if not 1 / _SINGLE_RANGE < extent < _SINGLE_RANGE or np.abs(shift).max() > _SINGLE_OFFSET * extent:
+        return Scaling(shift, scale_for(extent))
+    return Scaling((single := shift.astype(np.float32)).astype(float), scale_for(extent), single)

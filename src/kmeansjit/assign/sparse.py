@@ -59,10 +59,12 @@ def label_all(team: Team, table: Sparse, centers: Centers, arena: Array, labels:
     panels = simd.allocate(arena, centers.values, n_panels, d, LANES)
     norms = simd.allocate(arena, np.float64, n_panels * LANES)
     lower = simd.allocate(arena, np.float64, team.n_workers, len(norms) + LANES)
+    single = simd.array_at(simd.address_of(zeros), np.float32, d)
     simd.fill(zeros, 0.0)
     simd.fill(norms, np.inf)
     simd.copy_into(simd.view(norms, 0, k), centers.norms[NORM])
-    tiling, each = Tiling(panels, Scaling(zeros, 1.0), True, True), 30 + 4 * n_panels * len(table.values) // table.n
+    tiling = Tiling(panels, Scaling(zeros, 1.0, single), True, True)
+    each = 30 + 4 * n_panels * len(table.values) // table.n
     share(team, n_panels, shared_stride(LANES * d), pack_tiles, Dense(centers.values, none, none, k, d), tiling)
     share(team, table.n, shared_stride(each), label_sparse, table, centers, panels, norms, lower, labels)
 

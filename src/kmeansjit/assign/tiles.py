@@ -29,19 +29,33 @@ class Tiling(NamedTuple):
 def pack_tile(table: Dense, first: int, scaling: Scaling, tiles: Array, t: int) -> None:
     """Tile ``t`` takes the rows from ``first`` on. Lanes past the table's end repeat its last row."""
     d = tiles.shape[1]
-    if (first + LANES - 1) * table.d + d + _SIDE > table.n * table.d:  # vector loads would pass the end
+    if (first + LANES - 1) * table.d + max(d, _SIDE) > table.n * table.d:  # vector loads would pass the end
         for lane in range(LANES):
             i = min(first + lane, table.n - 1)
             for f in range(d):
                 value = simd.read(table.values, i * table.d + f) * scale_of(table, i)
                 simd.write(tiles, (t * d + f) * LANES + lane, (value - scaling.shift[f]) * scaling.scale)
         return
-    for start in range(0, d, _SIDE):
+    single = len(scaling.single) > 0 and simd.fits_float32(table.values) and not len(table.scales)
+    for block in range(0, d, _SIDE):
+        start = max(min(block, d - _SIDE), 0)  # the last block overlaps the one before
         for lane in range(0, LANES, _SIDE):
             rows = simd.load(table.values, simd.spaced((first + lane) * table.d + start, table.d, _SIDE), _SIDE)
-            columns = simd.transpose(rows)
+            places, size = simd.spaced((t * d + start) * LANES + lane, LANES, _SIDE), simd.item_size(table.values)
+            for line in range(size):  # as much of the next tile's rows
+                ahead = (first + LANES) * table.d + block * LANES + lane * _SIDE
+                simd.prefetch(table.values, ahead + line * 64 // size)
+            if single and d >= _SIDE:
+                shifted = simd.convert(rows, np.float32) - simd.load(scaling.single, start, _SIDE)
+                simd.store(tiles, places, simd.transpose(shifted * scaling.scale))
+                continue
             scales = simd.load(table.scales, first + lane, _SIDE) if len(table.scales) else simd.full(_SIDE, 1.0)
-            for f in range(start, min(start + _SIDE, d)):
+            columns = simd.transpose(rows)
+            if d >= _SIDE:
+                shifts = simd.broadcast(scaling.shift, simd.spaced(start, 1, _SIDE), _SIDE)
+                simd.store(tiles, places, (simd.convert(columns, np.float64) * scales - shifts) * scaling.scale)
+                continue
+            for f in range(d):
                 column, columns = simd.convert(simd.first_layer(columns), np.float64) * scales, simd.rotated(columns)
                 simd.store(tiles, (t * d + f) * LANES + lane, (column - scaling.shift[f]) * scaling.scale)
 

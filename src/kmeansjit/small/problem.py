@@ -151,7 +151,8 @@ def _own_dense(
         variance += simd.sum_lanes(spread)
         largest += simd.sum_lanes(simd.fma(first, first, squares))
     scale = 1 / np.sqrt(variance) if euclidean and variance > 1e-280 else 1.0
-    return own, Scaling(shift, scale if largest < LARGEST_SQUARES else np.nan), deviations
+    scale = scale if largest < LARGEST_SQUARES else np.nan
+    return own, Scaling(shift, scale, simd.array_at(0, np.float32, 0)), deviations
 
 
 @helper
@@ -167,7 +168,8 @@ def _own_sparse(
     simd.fill(shift, 0.0)
     for s in range(len(values)):
         squares += simd.read(values, s) * simd.read(values, s)
-    return own, Scaling(shift, 1.0 if squares < LARGEST_SQUARES else np.nan), simd.view(shift, 0, 0)
+    scale = 1.0 if squares < LARGEST_SQUARES else np.nan
+    return own, Scaling(shift, scale, simd.array_at(0, np.float32, 0)), simd.view(shift, 0, 0)
 
 
 _own_rows = overloaded(_own_dense, Sparse, _own_sparse)

@@ -61,10 +61,8 @@ def _merge_cluster(
 ) -> None:
     """``costs`` are given for sparse rows, which are summed about 0 and not about their center."""
     (centers, moved, counts, report, radius, _, _), d, width = stream, table.d, scratch.shape[2]
-    offsets, center = (
-        simd.view(scratch, 2 * worker * width, 1, 1, width),
-        simd.view(scratch, (2 * worker + 1) * width, 1, width),
-    )
+    offsets = simd.view(scratch, 2 * worker * width, 1, 1, width)
+    center = simd.view(scratch, (2 * worker + 1) * width, 1, width)
     sums, mean = Sums(offsets, offsets, center, order, 0), simd.view(offsets, 0, 1, width)
     weight = cost = 0.0
     for f in range(0, d, CHUNK):

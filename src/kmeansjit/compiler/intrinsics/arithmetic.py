@@ -204,14 +204,15 @@ def depth_of(vector: Any) -> Definition:
 
 @op
 def transpose(square: Any) -> Definition:
-    """Swap lanes with layers, of which there must be equally many, by repeated interleaving."""
-    half = square.lanes // 2
-    zips = [[start + i // 2 + i % 2 * square.lanes for i in range(square.lanes)] for start in (0, half)]
+    """Swap lanes with layers, of which there must be equally many. Each round swaps blocks across the diagonal."""
+    n = square.lanes
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         layers = cgutils.unpack_tuple(builder, value, square.depth)
-        for _ in range(half.bit_length()):
-            layers = [shuffle(builder, layers[i], layers[i + half], picks) for i in range(half) for picks in zips]
+        for size in (n >> round for round in range(1, n.bit_length())):
+            low = [n + i - size if i & size else i for i in range(n)]
+            picks = low, [i + size for i in low]
+            layers = [shuffle(builder, layers[i & ~size], layers[i | size], picks[i & size > 0]) for i in range(n)]
         return stack(builder, layers)
 
     return square, emit

@@ -131,14 +131,15 @@ def write(array: Any, at: Any, scalar: Any) -> Definition:
 
 @op
 def store(array: Any, at: Any, vector: Any) -> Definition:
-    """Store layers one after another, converted to the array's dtype."""
+    """Store layers one after another, or each at its own offset, converted to the array's dtype."""
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, stored: Any) -> None:
-        first = _pointers(context, builder, array, value, at, offset, vector.lanes * vector.depth)[0]
+        apart = isinstance(at, types.UniTuple)
+        places = _pointers(context, builder, array, value, at, offset, vector.lanes * (1 if apart else vector.depth))
         for position, layer in enumerate(layers_of(context, builder, vector, stored, vector)):
             layer = cast(builder, layer, vector.dtype, array.dtype)
-            pointer = builder.gep(builder.bitcast(first, layer.type.as_pointer()), [INT32(position)])
-            builder.store(layer, pointer, align=1)
+            pointer = builder.bitcast(places[position * apart], layer.type.as_pointer())
+            builder.store(layer, pointer if apart else builder.gep(pointer, [INT32(position)]), align=1)
 
     return types.none, emit
 
@@ -165,6 +166,19 @@ def store_first(array: Any, at: Any, count: Any, vector: Any) -> Definition:
                 builder.store(builder.extract_element(layer, loop.index), place)
 
     return types.none, emit
+
+
+@op
+def item_size(array: Any) -> Definition:
+    """In bytes, as a constant."""
+    return types.intp, lambda *_: cgutils.intp_t(_stored_type(array).bitwidth // 8)
+
+
+@op
+def fits_float32(array: Any) -> Definition:
+    """Whether float32 holds each value of the array's dtype."""
+    exact = array.dtype == types.float32 or _stored_type(array).bitwidth <= 16
+    return types.boolean, lambda *_: cgutils.bool_t(exact)
 
 
 @op

@@ -4,8 +4,6 @@ import naive
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
 from scipy.optimize import minimize
@@ -15,7 +13,6 @@ from sklearn.metrics.pairwise import haversine_distances
 
 from kmeansjit import Metric, kmeans, metrics
 from kmeansjit.builtin.metrics import METRICS
-from kmeansjit.builtin.powers import power
 from kmeansjit.testing import check_metric
 
 X = blobs(501, 7, 9, spread=2)
@@ -156,9 +153,11 @@ def test_minkowski_needs_a_convex_cost():
         metrics.minkowski(0.5)
 
 
-@given(x=st.floats(0, 1e140), p=st.floats(0.01, 20))
-def test_the_simd_power_is_the_c_librarys(x, p):
-    with np.errstate(all="ignore"):
-        if 1e-300 < (expected := np.float64(x) ** p) < 1e300 and x > 1e-300:
-            assert power(x, p) == pytest.approx(expected, rel=1e-15 * (4 + abs(np.log(expected))), abs=0)
-        assert (power(0.0, p), power(1e300, 1.1 + p)) == (0, np.inf)
+@pytest.mark.parametrize("p", [1, 1.2, 1.5, 2, 2.5, 3, 4, 7])
+def test_a_minkowski_center_has_no_slope(p):
+    X, weights = np.random.default_rng(0).gamma(1, 5, (301, 3)) + np.array([0, 1e4, 0]), 1 + np.arange(301) % 3
+    result = kmeans(X, 1, metric=metrics.minkowski(p), sample_weight=weights, init=X[:1])
+    cost = lambda center: weights @ np.abs(X - center) ** p  # noqa: E731
+    assert result.inertia == pytest.approx(cost(result.centers[0]).sum(), rel=1e-12)
+    for step in -1e-5, 1e-5:
+        assert (cost(result.centers[0] + step) >= cost(result.centers[0]) * (1 - 1e-14)).all()

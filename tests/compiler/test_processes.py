@@ -231,3 +231,45 @@ def test_indices_pass_2_to_the_31():
     rows = np.random.default_rng(0).random((2**18 + 9, 1), np.float32)
     centers = (np.arange(2**13)[:, None] + 0.5) / 2**13
     assert np.abs(centers[kmeansjit.Result.from_centers(centers).predict(rows)] - rows).max() <= 2**-14
+
+
+WAKING = """
+import glob
+def wakes():
+    return {path: int(open(path).read().split()[2]) for path in glob.glob("/proc/self/task/*/schedstat")}
+def awake(**options):
+    fit = lambda: kmeansjit.kmeans(X, 200, init=X[:200], tol=0, max_iter=60, algorithm="dense", **options)
+    fit()
+    before = wakes()
+    fit()
+    return sum(count - before.get(path, 0) > 20 for path, count in wakes().items())
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="reads Linux's counts of wake-ups")
+def test_threads_past_any_limit_stay_asleep():
+    code = """
+import joblib, numba, threadpoolctl
+joblib.cpu_count = lambda: 3  # as under a container's quota
+with threadpoolctl.threadpool_limits(2):
+    limited = awake()
+print(awake(n_threads=2), limited, awake(), awake(n_threads=6), numba.get_num_threads())
+"""
+    variables = {"NUMBA_NUM_THREADS": 8, "OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": None}
+    *counts, pool = map(int, run(WAKING + code, **variables).split())
+    assert all(limit - 1 <= count <= limit for count, limit in zip(counts, [2, 2, 3, 6], strict=True)), counts
+    assert pool == 8
+
+
+def test_threadpoolctl_and_joblib_limit_the_threads():
+    code = """
+    import joblib, threadpoolctl
+    from kmeansjit.compiler.threads import available_threads
+    seen = [available_threads()]
+    for limits in {"limits": 1}, {"limits": 2, "user_api": "openmp"}, {"limits": 1, "user_api": "blas"}:
+        with threadpoolctl.threadpool_limits(**limits):
+            seen.append(available_threads())
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        print(*seen, available_threads(), *joblib.Parallel(2)([joblib.delayed(available_threads)()]))
+    """
+    assert run(code, OMP_NUM_THREADS=3).split() == ["3", "1", "2", "3", "3", "1"]

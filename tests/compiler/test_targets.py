@@ -10,7 +10,7 @@ import pytest
 from llvmlite import binding, ir
 
 from kmeansjit.compiler.intrinsics.dots import emit_byte_dot
-from kmeansjit.compiler.target import FEATURES
+from kmeansjit.compiler.target import FEATURES, has_sdot
 
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+sse4.2"
 
@@ -64,3 +64,18 @@ def test_the_arm_byte_product_compiles_to_sdot():
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple("aarch64-linux-gnu").create_target_machine(features="+dotprod")
     assert machine.emit_assembly(binding.parse_assembly(str(module))).count("sdot") == 2
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "expected"),
+    [
+        ("arm64-apple-darwin", "apple-m1", True),
+        *[("aarch64-linux-gnu", graviton, True) for graviton in ("neoverse-n1", "neoverse-v1", "neoverse-v2")],
+        ("aarch64-linux-gnu", "cortex-a72", False),
+        ("aarch64-linux-gnu", "generic", False),
+    ],
+)
+def test_arms_dot_product_is_found_with_no_list_of_features(triple, cpu, expected):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    assert has_sdot(triple, cpu, frozenset()) == expected

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.backends.blocked import BlockedRows, Part, Task
+from kmeansjit.backends.container import usable_memory
 from kmeansjit.contracts import Floats, Metric, Request, Rows
 from kmeansjit.data.arrays import check_shape, is_sparse, numbers, opened
 from kmeansjit.data.checks import as_weights
@@ -26,11 +27,10 @@ def slices_by_rows(X: Any) -> bool:
     return has_rows and hasattr(X, "__getitem__") and not is_sparse(X) and not hasattr(type(X), "to_scipy_sparse")
 
 
+@cache
 def default_limit() -> int:
-    """A third of the machine's memory, because a fit in memory may take twice its input again."""
-    import psutil
-
-    return int(psutil.virtual_memory().total) // 3
+    """A third of the usable memory, because a fit in memory may take twice its input again."""
+    return usable_memory() // 3
 
 
 def limit_to_stream_under(X: Any, memory_limit: int | None) -> int | None:

@@ -9,7 +9,7 @@ import numpy as np
 from kmeansjit.builtin import maps, minimizers
 from kmeansjit.builtin.centers import NormalizedMean
 from kmeansjit.builtin.maps import EARTH_RADIUS
-from kmeansjit.builtin.powers import log, power
+from kmeansjit.compiler.elementary import QUICK_EXPONENTS
 from kmeansjit.contracts import Floats, Metric
 
 _LEAST_PROBABILITY = np.float32(1e-30)
@@ -25,7 +25,10 @@ def squared_gap(x: float, c: float) -> float:
 
 
 def powered_gap(x: float, c: float, p: float) -> float:
-    return power(abs(x - c), p)
+    return abs(x - c) ** p
+
+
+powered_gap.compiled_params = QUICK_EXPONENTS  # type: ignore[attr-defined]
 
 
 def mismatch(x: float, c: float) -> bool:
@@ -33,7 +36,7 @@ def mismatch(x: float, c: float) -> bool:
 
 
 def divergence(x: Any, c: Any) -> Any:
-    gained = x * log(np.float64(max(x, _LEAST_PROBABILITY)) / max(c, _LEAST_PROBABILITY))
+    gained = x * math.log(np.float64(max(x, _LEAST_PROBABILITY)) / max(c, _LEAST_PROBABILITY))
     return max(gained + (np.float64(c) - x), 0.0)  # rounding can leave it just under 0
 
 
@@ -46,7 +49,7 @@ def square_root(total: float) -> float:
 
 
 def pth_root(cost: float, p: float) -> float:
-    return power(cost, 1 / p)
+    return np.float64(cost) ** (1 / np.float64(p))
 
 
 def share(mismatches: float, n_features: float) -> float:

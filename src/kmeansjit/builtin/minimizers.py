@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from kmeansjit.builtin.powers import power
+from kmeansjit.compiler.elementary import exp, log
 from kmeansjit.contracts import Floats
 
-_MOST_STEPS = 200
+_MOST_STEPS, _AT_ONCE, _LEAST_GAP = 200, 64, 1e-300
 _CLOSE_ENOUGH = 1e-8
 """A step this small, as a share of the cluster's extent, ends a search. Its cost is off by the square of that."""
 
@@ -72,28 +72,61 @@ def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
     return center
 
 
+def _slope_and_curve(values: Floats, weights: Floats, c: float, p: float, bends: Floats, sums: Floats) -> None:
+    """Of the sum of ``|x - c| ** p``, but for constant factors, in the two rows of ``sums``. Each loop is SIMD."""
+    sums[:] = 0.0
+    slopes, curves = sums[0], sums[1]
+    for start in range(0, len(values), _AT_ONCE):
+        own, weighed = values[start : start + _AT_ONCE], weights[start : start + _AT_ONCE]
+        if p == 3:
+            for i in range(len(own)):
+                bends[i] = abs(c - own[i])
+        elif p == 2 or p == 4:
+            for i in range(len(own)):
+                bends[i] = (c - own[i]) ** 2 if p == 4 else 1.0
+        elif p == 1.5:
+            for i in range(len(own)):
+                bends[i] = 1 / math.sqrt(max(abs(c - own[i]), _LEAST_GAP))
+        else:
+            for i in range(len(own)):
+                bends[i] = exp((p - 2) * log(max(abs(c - own[i]), _LEAST_GAP)))
+        for i in range(len(own)):
+            bend = bends[i] * weighed[i] * (c != own[i])
+            slopes[i] += bend * (c - own[i])
+            curves[i] += bend
+
+
 def least_power(rows: Floats, weights: Floats, center: Floats, params: Floats) -> Floats:
     """For each feature, Newton's method on the sum of ``|x - c| ** p``, kept inside a shrinking bracket."""
-    n, d = rows.shape
-    column, bends = np.empty(n), np.empty(n)
+    (n, d), p = rows.shape, params[0]
+    column, bends, sums = np.empty(n), np.empty(_AT_ONCE), np.empty((2, min(n, _AT_ONCE)))
+    lows, highs = rows[0].copy(), rows[0].copy()
+    for i in range(n):
+        for f in range(d):
+            value = rows[i, f]
+            lows[f], highs[f] = value if value < lows[f] else lows[f], value if value > highs[f] else highs[f]
     for f in range(d):
-        p, low, high = params[0], rows[0, f], rows[0, f]
+        origin, extent = lows[f], highs[f] - lows[f]
+        if not extent > 1e-300:
+            center[f] = origin
+            continue
+        inverse = 1 / extent
         for i in range(n):
-            column[i] = rows[i, f]
-            low, high = min(low, rows[i, f]), max(high, rows[i, f])
-        extent, c, stride = high - low, min(max(center[f], low), high), np.inf
-        for _ in range(_MOST_STEPS if extent > 0 else 0):
+            column[i] = (rows[i, f] - origin) * inverse
+        low, high, c, stride = 0.0, 1.0, min(max((center[f] - origin) * inverse, 0.0), 1.0), np.inf
+        for _ in range(_MOST_STEPS):
+            _slope_and_curve(column, weights, c, p, bends, sums)
             slope = curve = 0.0
-            for i in range(n):  # apart from the sums, this loop runs in SIMD lanes
-                bends[i] = weights[i] * power(abs(c - column[i]) / extent, p - 2)
-            for i in range(n):
-                slope, curve = slope + bends[i] * (c - column[i]), curve + bends[i] * (p - 1)
+            for i in range(sums.shape[1]):
+                slope, curve = slope + sums[0, i], curve + sums[1, i] * (p - 1)
             low, high = (low, c) if slope > 0 else (c, high)
             target = c - slope / curve if slope else c
-            if not (low <= target <= high and abs(target - c) <= stride / 2):
-                target = low / 2 + high / 2
-            stride, c = abs(target - c), target
-            if stride <= _CLOSE_ENOUGH * extent:
+            newton = low <= target <= high and abs(target - c) <= stride / 2
+            target = target if newton else low / 2 + high / 2
+            earlier, stride, c = stride, abs(target - c), target
+            foreseen = stride**3 / earlier**2 if newton and p >= 2 and earlier < np.inf else np.inf
+            # Each of Newton's steps is about the square of the last, times a factor that the last two show.
+            if stride <= _CLOSE_ENOUGH or foreseen <= _CLOSE_ENOUGH / 100:
                 break
-        center[f] = c
+        center[f] = origin + c * extent
     return center

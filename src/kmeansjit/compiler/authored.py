@@ -5,7 +5,7 @@ import linecache
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,8 +14,9 @@ from numba import carray, from_dtype, njit, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+from kmeansjit.compiler import elementary
 from kmeansjit.compiler.digest import VERSIONED, digest, names_in
-from kmeansjit.compiler.intrinsics.lanewise import lanewise, widened
+from kmeansjit.compiler.intrinsics.lanewise import lanewise, widened, with_replaced_calls
 from kmeansjit.compiler.intrinsics.op import Op
 from kmeansjit.compiler.pickling import ForeignCode
 from kmeansjit.compiler.pipeline import address_of, compile_for_inlining, dispatcher
@@ -123,7 +124,14 @@ def _scalar(function: FunctionType, args: tuple[Any, ...]) -> Any:
         compiled = compile_for_inlining(function, (*args, *omitted), plain=False)
     if not isinstance(returned := compiled.signature.return_type, types.Float | types.Integer | types.Boolean):
         raise TypeError(f"{function.__name__!r} must always return a real number, but returns {returned}")
-    return compiled
+    return with_replaced_calls(compiled, _elementary)
+
+
+@cache
+def _elementary(name: str) -> Any:
+    function = {"log": elementary.log, "exp": elementary.exp, "pow": elementary.power}[name]
+    own = _with_compiled_callees(_source(function), f"for_{name}", {})
+    return compile_for_inlining(own, (types.float64,) * function.__code__.co_argcount, plain=False)
 
 
 def formula(function: Callable[..., Any]) -> Op:

@@ -18,12 +18,35 @@ def _features() -> frozenset[str]:
     return frozenset(feature[1:] for feature in listed.split(",") if feature.startswith("+"))
 
 
+_BYTE_PRODUCTS = """define i32 @products(<16 x i8> %a, <16 x i8> %b) {
+    %x = sext <16 x i8> %a to <16 x i32>
+    %y = sext <16 x i8> %b to <16 x i32>
+    %products = mul <16 x i32> %x, %y
+    %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+    ret i32 %sum
+}"""
+
+
+def has_sdot(triple: str, cpu: str, features: frozenset[str]) -> bool:
+    """Whether LLVM uses Arm's dot product on this CPU.
+
+    Its list of the host's features (``getHostCPUFeatures``) never has that on Linux, and is empty on macOS. The CPU's
+    name implies it, so this compiles a sum of products and looks.
+    """
+    if not triple.startswith(("aarch64", "arm64")):
+        return False
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, ",".join(f"+{one}" for one in features))
+    return "sdot" in machine.emit_assembly(binding.parse_assembly(_BYTE_PRODUCTS))
+
+
 def _byte_dot() -> str | None:
     if "avx512vnni" in FEATURES or "avxvnni" in FEATURES:
         return "vnni"
     if "avx2" in FEATURES:
         return "avx2"
-    return "sdot" if "dotprod" in FEATURES else None
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return "sdot" if has_sdot(binding.get_process_triple(), CPU_NAME, FEATURES) else None
 
 
 CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()

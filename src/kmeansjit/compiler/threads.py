@@ -90,7 +90,11 @@ def in_threads(function: Callable[[int], None], items: list[int], cycles: float)
     if (n_workers := min(workers_for(cycles / 20), len(items))) <= 1:
         for item in items:
             function(item)
-        return
+    else:
+        _in_pool(function, items, n_workers)
+
+
+def _in_pool(function: Callable[[int], None], items: list[int], n_workers: int) -> None:
     pool = ThreadPoolExecutor(n_workers, initializer=_limit.set, initargs=(1,))
     try:
         list(pool.map(function, items))

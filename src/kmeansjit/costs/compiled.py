@@ -40,6 +40,11 @@ def _own(function: Callable[[float], float]) -> Op:
     return unary(formula(function), False)
 
 
+def _with_constant(term: Callable[..., float], value: np.float32) -> Callable[..., float]:
+    """For the few ``compiled_params`` of a built-in term, with which it is much quicker."""
+    return lambda x, c: term(x, c, value)
+
+
 def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
     """One for each feature, as a term gets them."""
     params = np.asarray(0 if metric.params is None else metric.params, dtype)
@@ -77,7 +82,10 @@ class CompiledMetric:
             address, self._function = row_function(metric.distance, self.dtype, given)
             self.params, self.cost = RowFunction(values.reshape(-1), address), WHOLE_ROWS
         elif metric.term is not None:
-            step = term_step(formula(metric.term), metric.fold, metric.takes_params(metric.term, 2))
+            term, takes_params = metric.term, metric.takes_params(metric.term, 2)
+            if np.ndim(metric.params) == 0 and metric.params in getattr(term, "compiled_params", ()):
+                term, takes_params = _with_constant(term, np.float32(metric.params)), False
+            step = term_step(formula(term), metric.fold, takes_params)
             self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
             self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)
 

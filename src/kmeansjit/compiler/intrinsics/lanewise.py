@@ -1,5 +1,6 @@
 """Turns a plugin's scalar function into an operation on scalars and on whole vectors."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -13,6 +14,8 @@ from kmeansjit.compiler.intrinsics.op import Definition, Op
 from kmeansjit.compiler.intrinsics.vector import INT32, Vector, call, common_shape, lane_type
 from kmeansjit.compiler.pipeline import new_library
 from kmeansjit.compiler.target import CPU_NAME, FEATURES, REGISTER_BYTES
+
+_LIBRARY_CALL = re.compile(r"@llvm\.(log|exp|pow)\.f(32|64)\b")
 
 
 def _vectorize(module: Any) -> None:
@@ -35,6 +38,38 @@ def _call_scalar(context: Any, builder: Any, compiled: Any, dtype: types.Type, v
     return builder.select(status.is_error, value.type(float("nan")), value)
 
 
+def with_replaced_calls(compiled: Any, replacement: Callable[[str], Any]) -> Any:
+    """A compile result whose calls of LLVM's ``log``, ``exp`` and ``pow`` go to ``replacement(name)``, of float64."""
+    code = compiled.library.get_llvm_str()
+    if not (used := sorted(set(_LIBRARY_CALL.findall(code)))):
+        return compiled
+    context, tag = cpu_target.target_context.subtarget(enable_nrt=False), compiled.fndesc.mangled_name
+    module = context.create_module(tag)
+    for name, bits in used:
+        kind, double = ir.FloatType() if bits == "32" else ir.DoubleType(), ir.DoubleType()
+        function = ir.Function(module, ir.FunctionType(kind, [kind] * (1 + (name == "pow"))), f"{name}{bits}.{tag}")
+        function.attributes.add("alwaysinline")
+        builder = ir.IRBuilder(function.append_basic_block())
+        values = [builder.fpext(argument, double) for argument in function.args]
+        builder.ret(builder.fptrunc(_call_scalar(context, builder, replacement(name), types.float64, values), kind))
+    whole = binding.parse_assembly(_LIBRARY_CALL.sub(lambda call: f'@"{call[1]}{call[2]}.{tag}"', code))
+    for part in str(module), *(replacement(name).library.get_llvm_str() for name in dict(used)):
+        whole.link_in(binding.parse_assembly(part))
+    return compiled._replace(library=_library_of(whole, tag))
+
+
+def _library_of(module: Any, name: str, optimize: Callable[[Any], None] | None = None) -> Any:
+    """Only the function of this name can be called from outside."""
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name != name and not symbol.is_declaration and not symbol.name.startswith("llvm."):
+            symbol.linkage = "internal"
+    if optimize:
+        optimize(module)
+    (library := new_library(name)).add_llvm_module(module)
+    library.finalize()
+    return library
+
+
 def widened(compiled: Any, dtype: types.Type, lanes: int, arity: int) -> tuple[Any, str]:
     """A library that holds the function over ``lanes`` lanes, and the name it has there."""
     context = cpu_target.target_context.subtarget(enable_nrt=False)
@@ -50,13 +85,7 @@ def widened(compiled: Any, dtype: types.Type, lanes: int, arity: int) -> tuple[A
     builder.ret(result)
     whole, callees = binding.parse_assembly(str(module)), binding.parse_assembly(compiled.library.get_llvm_str())
     whole.link_in(callees)
-    for symbol in (*whole.functions, *whole.global_variables):
-        if symbol.name != name and not symbol.is_declaration and not symbol.name.startswith("llvm."):
-            symbol.linkage = "internal"
-    _vectorize(whole)
-    (library := new_library(name)).add_llvm_module(whole)
-    library.finalize()
-    return library, name
+    return _library_of(whole, name, _vectorize), name
 
 
 def lanewise(compile_for: Callable[..., Any], key: str | None) -> Op:

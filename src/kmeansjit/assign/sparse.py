@@ -48,7 +48,7 @@ def label_sparse(
 def with_norms(team: Team, values: Array, arena: Array) -> Centers:
     norms = simd.allocate(arena, np.float64, NORM_PARTS, len(values))
     share(team, len(values), shared_stride(values.shape[1]), measure_norms, values, norms)
-    return Centers(values, norms, simd.view(norms, 0, 0))
+    return Centers(values, norms, simd.span(norms, 0, 0))
 
 
 @helper
@@ -62,7 +62,7 @@ def label_all(team: Team, table: Sparse, centers: Centers, arena: Array, labels:
     single = simd.array_at(simd.address_of(zeros), np.float32, d)
     simd.fill(zeros, 0.0)
     simd.fill(norms, np.inf)
-    simd.copy_into(simd.view(norms, 0, k), centers.norms[NORM])
+    simd.copy_into(simd.span(norms, 0, k), centers.norms[NORM])
     tiling = Tiling(panels, Scaling(zeros, 1.0, single), True, True)
     each = 30 + 4 * n_panels * len(table.values) // table.n
     share(team, n_panels, shared_stride(LANES * d), pack_tiles, Dense(centers.values, none, none, k, d), tiling)

@@ -157,9 +157,9 @@ def try_moves(
     if split >= 0:
         _start_center(clusters, split, moves.draws[m], moves.strides[m], centers.values, values)
     unused = np.intp(split < 0)
-    best = simd.view(moves.centers, m * len(members) * d, count, d)
-    lowest = simd.view(moves.gains, m, 1)
-    local, picks = Centers(values, centers.norms, centers.params), simd.view(everyone, unused, count - unused + STRIP)
+    best = simd.span(moves.centers, m * len(members) * d, count, d)
+    lowest = simd.span(moves.gains, m, 1)
+    local, picks = Centers(values, centers.norms, centers.params), simd.span(everyone, unused, count - unused + STRIP)
     lowest[0], negligible = np.inf, 1e-9 * clusters.sums[max(split, removed), d]
     trial = _Trial(cost, clusters, members, count, local, picks, sums, scratch.labels[worker], best, lowest, negligible)
     iterate(_assign, _update, _slowed, trial, Schedule(1, _SLOW_PROGRESS * before / count, _MOST_ITERATIONS, 1.0), 1.0)

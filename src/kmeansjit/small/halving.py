@@ -15,7 +15,7 @@ from kmeansjit.small.search import HEADER, INERTIA, Fitted, step_of
 
 @helper
 def _swap(values: Array, a: int, b: int, count: int) -> None:
-    own, other = simd.view(values, a * count, count), simd.view(values, b * count, count)
+    own, other = simd.span(values, a * count, count), simd.span(values, b * count, count)
     for f in range(count):
         own[f], other[f] = other[f], own[f]
 

@@ -125,14 +125,14 @@ def assign(clusters: Clusters, k: int) -> Step:
             break
         heaviest = simd.allocate(arena, np.intp, k)
         simd.fill(heaviest, -1)
-        restart_clusters(0, 0, table, sums, simd.view(report, STALE * report.shape[1], k), heaviest)
+        restart_clusters(0, 0, table, sums, simd.span(report, STALE * report.shape[1], k), heaviest)
     arena[0] = mark
     any_changed = n_moved[0] > 0
     if not (count == table.n and magnitude < LARGEST_SQUARES):
         return Step(np.nan, any_changed)
     if not problem.method.cost:
         return Step(inertia if magnitude <= LOST_DIGITS * inertia else np.nan, any_changed)
-    costs = simd.view(report, COST * report.shape[1], k)
+    costs = simd.span(report, COST * report.shape[1], k)
     simd.fill(costs, 0.0)
     for i in range(table.n):
         if not problem.costs[i] >= 0:
@@ -146,7 +146,7 @@ def assign(clusters: Clusters, k: int) -> Step:
 
 @subroutine
 def _squared_distance(points: Array, i: int, centers: Array, j: int) -> float:
-    none = simd.view(points, 0, 0)
+    none = simd.span(points, 0, 0)
     return _squared_row(Dense(points, none, none, 1, points.shape[1]), i, Centers(centers, none, none), j)
 
 
@@ -157,7 +157,7 @@ def cost_between(problem: Problem, points: Array, i: int, j: int) -> float:
     if not problem.method.cost:
         return _squared_distance(points, i, problem.centers, j)
     out = simd.allocate(problem.arena, np.float64, 1)
-    call_linked(problem.method.cost, 0, problem, simd.view(points, i * d, d), simd.view(problem.centers, j * d, d), out)
+    call_linked(problem.method.cost, 0, problem, simd.span(points, i * d, d), simd.span(problem.centers, j * d, d), out)
     problem.arena[0] = mark
     return out[0]
 
@@ -196,7 +196,7 @@ def _assign_and_record(run: _Run, iteration: int) -> Step:
     if iteration <= len(history):
         history[iteration - 1, 0] = step.inertia * problem.method.cost_scale
         simd.copy_into(
-            simd.view(history, (iteration - 1) * history.shape[1] + 1, history.shape[1] - 1), problem.centers
+            simd.span(history, (iteration - 1) * history.shape[1] + 1, history.shape[1] - 1), problem.centers
         )
     failed = n_refills[0] > _MOST_REFILLS or (len(clusters.cancelled) > 0 and clusters.cancelled[0] != 0)
     return Step(np.nan if failed else step.inertia, step.any_changed)
@@ -234,7 +234,7 @@ def lloyd(stop: Op, clusters: Clusters, k: int, schedule: Schedule, history: Arr
         saved = 0.0
         for j in range(k):
             saved += clusters.report[WEIGHT, j] * _squared_distance(clusters.means, j, clusters.problem.centers, j)
-        simd.copy_into(simd.view(clusters.problem.centers, 0, k, clusters.means.shape[1]), clusters.means)
+        simd.copy_into(simd.span(clusters.problem.centers, 0, k, clusters.means.shape[1]), clusters.means)
         ending = Ending(
             ending.inertia - min(saved / (schedule.stride - 1) ** 2, ending.inertia), ending.n_iter, ending.fired
         )

@@ -39,7 +39,7 @@ def _form(problem: Problem, like: Any, params: Any) -> tuple[Array, Any]:
 
 @helper
 def euclidean_form(problem: Problem) -> tuple[Array, Array]:
-    return _form(problem, np.float32, simd.view(problem.costs, 0, 0))
+    return _form(problem, np.float32, simd.span(problem.costs, 0, 0))
 
 
 @helper
@@ -56,7 +56,7 @@ def whole_row_form(problem: Problem) -> tuple[Array, RowFunction]:
 
 @helper
 def sparse_form(problem: Problem) -> tuple[Table, Array]:
-    return problem.table, simd.view(problem.costs, 0, 0)
+    return problem.table, simd.span(problem.costs, 0, 0)
 
 
 @helper
@@ -66,15 +66,24 @@ def _scaled_centers(tiles: Array, params: Any, k: int, problem: Problem) -> Cent
     for j in range(k):
         for f in range(problem.table.d):
             values[j, f] = (problem.centers[j, f] - scaling.shift[f]) * scaling.scale
-    return Centers(values, simd.view(problem.costs, 0, 0), params)
+    return Centers(values, simd.span(problem.costs, 0, 0), params)
 
 
 @helper
 def _sparse_centers(table: Sparse, params: Any, k: int, problem: Problem) -> Centers:
-    return with_norms(problem.team, simd.view(problem.centers, 0, k, table.d), problem.arena)
+    return with_norms(problem.team, simd.span(problem.centers, 0, k, table.d), problem.arena)
 
 
 _centers_like = overloaded(_scaled_centers, Sparse, _sparse_centers)
+
+
+@helper
+def _first_picks(k: int, problem: Problem) -> tuple[Array]:
+    """Padded so that a cost which scores several centers at a time stays among the first k."""
+    picks = simd.allocate(problem.arena, np.int32, k + STRIP)
+    for p in range(len(picks)):
+        picks[p] = problem.picks[p] if p < k else 0
+    return (picks,)
 
 
 @helper
@@ -96,14 +105,14 @@ def label_by_screen(k: int, problem: Problem) -> None:
     words = simd.allocate(arena, np.float32, (k + GRID - 1) // GRID * GRID, d + 1)
     for at in range(k * (d + 1), words.size):
         simd.write(words, at, np.inf if at % (d + 1) == d else 0.0)
-    values = simd.view(problem.centers, 0, k, d)
+    values = simd.span(problem.centers, 0, k, d)
     codes = Codes(words, words, simd.allocate(arena, np.float32, k, STATS), 0, 0, 0, FAR_CENTER)
     quantize_grid(0, 0, Dense(values, none, none, k, d), problem.scaling, codes)
     size = shared_stride(words.size + 64) if team.n_workers > 1 else len(tiles)
     rows = simd.allocate(arena, np.intp, team.n_workers, 2 * LANES)
     exact = simd.allocate(arena, np.float64, team.n_workers, d, LANES)
-    ambiguous = Ambiguous(rows, exact, problem.picks, simd.view(problem.labels, 0, 0), size)
-    centers, counts = Centers(values, none, none), simd.view(rows, 0, 0)
+    ambiguous = Ambiguous(rows, exact, problem.picks, simd.span(problem.labels, 0, 0), size)
+    centers, counts = Centers(values, none, none), simd.span(rows, 0, 0)
     n_parts = (len(tiles) + size - 1) // size
     share(team, n_parts, 1, screen_tiles, table, tiling, centers, codes, ambiguous, False, problem.labels, counts)
 
@@ -113,7 +122,7 @@ def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
     """As the ``direct`` engine does. With k = 0, it packs the tiles."""
     tiles, params = form(problem)
     tiling, centers = Tiling(tiles, problem.scaling, k == 0, True), _centers_like(tiles, params, k, problem)
-    table, picks, stride = problem.table, problem.picks, shared_stride(4 * (k + 8) * problem.table.d)
+    table, picks, stride = problem.table, _first_picks(k, problem)[0], shared_stride(4 * (k + 8) * problem.table.d)
     share(
         problem.team,
         len(tiles),
@@ -131,7 +140,7 @@ def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
 
 @helper
 def cost_of_pair(form: Op, cost: Op, _: int, problem: Problem, row: Array, center: Array, out: Array) -> None:
-    (tiles, params), none = form(problem), simd.view(problem.costs, 0, 0)
+    (tiles, params), none = form(problem), simd.span(problem.costs, 0, 0)
     pair = simd.allocate(problem.arena, tiles, 2, len(row))
     for f in range(len(row)):
         pair[0, f], pair[1, f] = row[f], center[f]
@@ -159,9 +168,9 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     simd.fill(zeros, 0.0)
     rows, nodes = n_nodes * NODE_ROWS, len(zeros) - 2 * n_parts * FAN
     nearest = NearestCosts(
-        simd.view(zeros, 0, rows), simd.view(zeros, rows, rows),
-        simd.view(zeros, 2 * rows, n_nodes * FAN), simd.view(zeros, nodes - n_nodes * FAN, n_nodes * FAN),
-        simd.view(zeros, nodes, n_parts * FAN), simd.view(zeros, nodes + n_parts * FAN, n_parts * FAN),
+        simd.span(zeros, 0, rows), simd.span(zeros, rows, rows),
+        simd.span(zeros, 2 * rows, n_nodes * FAN), simd.span(zeros, nodes - n_nodes * FAN, n_nodes * FAN),
+        simd.span(zeros, nodes, n_parts * FAN), simd.span(zeros, nodes + n_parts * FAN, n_parts * FAN),
     )  # fmt: skip
     for i in range(table.n):
         nearest.weights[i] = weight_of(table, i)
@@ -173,7 +182,7 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
         copy_row(table, i, problem.centers, 0)
     centers, team, size = _centers_like(tiles, params, count, problem), problem.team, _nodes_in_item(n_nodes)
     stride = shared_stride(NODE_ROWS * (2 + (count + 3) * d / LANES))
-    share(team, n_nodes, stride, _begin_nearest, cost, tiles, centers, problem.picks, cap, nearest)
+    share(team, n_nodes, stride, _begin_nearest, cost, tiles, centers, _first_picks(count, problem)[0], cap, nearest)
     everyone = simd.allocate(arena, np.int32, n_trials + STRIP)
     uniforms = simd.allocate(arena, np.float64, k - count, n_trials)
     for p in range(len(everyone)):
@@ -184,7 +193,7 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     simd.fill(chosen, -1)
     running = simd.allocate(arena, np.float64, n_nodes)
     gains = simd.allocate(arena, np.float64, (n_nodes + size - 1) // size, n_trials)
-    no_boxes = simd.view(zeros, 0, 0, 0, 0, 0)
+    no_boxes = simd.span(zeros, 0, 0, 0, 0, 0)
     lists = simd.allocate(arena, np.int32, team.n_workers, 4, n_trials + 2 * STRIP)
     norms = simd.allocate(arena, np.float64, NORM_PARTS, n_trials)
     trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
@@ -218,7 +227,7 @@ def call_center_function(k: int, problem: Problem, out: Array) -> None:
     (order, starts), table, method, d = _by_cluster(k, problem), problem.table, problem.method, problem.table.d
     rows = simd.allocate(problem.arena, np.float64, table.n * (d + 1))
     params = simd.array_at(method.rule_params, np.float64, method.n_rule_params)
-    simd.copy_into(simd.view(out, 0, k, d), problem.centers)
+    simd.copy_into(simd.span(out, 0, k, d), problem.centers)
     for j in range(k):
         size = starts[j + 1] - starts[j]
         for s in range(size):

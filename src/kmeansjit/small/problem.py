@@ -120,7 +120,7 @@ def seed_random(state: Array, seed: int, problem: int) -> None:
 @helper
 def open_arena(scratch: Array, worker: int) -> tuple[Array]:
     """In a tuple, because Numba lets a helper return no new array by itself."""
-    arena = simd.view(scratch, worker * scratch.shape[1], 2)
+    arena = simd.span(scratch, worker * scratch.shape[1], 2)
     arena[0], arena[1] = simd.address_of(arena) + 16, simd.address_of(arena) + 8 * scratch.shape[1]
     return (arena,)
 
@@ -131,11 +131,11 @@ def _own_dense(
 ) -> tuple[Dense, Scaling, Array]:
     """A problem's rows, a scaling for them, and each feature's deviation."""
     d = table.d
-    rows = simd.view(table.values, at, n, d) if stride == d else simd.allocate(arena, table.values, n, d)
+    rows = simd.span(table.values, at, n, d) if stride == d else simd.allocate(arena, table.values, n, d)
     for i in range(0 if stride == d else n):
-        simd.copy_into(simd.view(rows, i * d, d), simd.view(table.values, at + i * stride, d))
-    weights = simd.view(table.weights, min(first_row, len(table.weights)), min(n, len(table.weights)))
-    scales = simd.view(table.scales, min(first_row, len(table.scales)), min(n, len(table.scales)))
+        simd.copy_into(simd.span(rows, i * d, d), simd.span(table.values, at + i * stride, d))
+    weights = simd.span(table.weights, min(first_row, len(table.weights)), min(n, len(table.weights)))
+    scales = simd.span(table.scales, min(first_row, len(table.scales)), min(n, len(table.scales)))
     own = Dense(rows, weights, scales, n, d)
     step = max(n // _SAMPLED_ROWS, 1)
     deviations = simd.allocate(arena, np.float64, d)
@@ -161,15 +161,15 @@ def _own_sparse(
 ) -> tuple[Sparse, Scaling, Array]:
     values, indices, starts, weights, scales, _, d = table
     own = Sparse(
-        simd.view(values, 0, len(values)), simd.view(indices, 0, len(indices)), simd.view(starts, 0, len(starts)),
-        simd.view(weights, 0, len(weights)), simd.view(scales, 0, len(scales)), n, d,
+        simd.span(values, 0, len(values)), simd.span(indices, 0, len(indices)), simd.span(starts, 0, len(starts)),
+        simd.span(weights, 0, len(weights)), simd.span(scales, 0, len(scales)), n, d,
     )  # fmt: skip
     shift, squares = simd.allocate(arena, np.float64, d), 0.0
     simd.fill(shift, 0.0)
     for s in range(len(values)):
         squares += simd.read(values, s) * simd.read(values, s)
     scale = 1.0 if squares < LARGEST_SQUARES else np.nan
-    return own, Scaling(shift, scale, simd.array_at(0, np.float32, 0)), simd.view(shift, 0, 0)
+    return own, Scaling(shift, scale, simd.array_at(0, np.float32, 0)), simd.span(shift, 0, 0)
 
 
 _own_rows = overloaded(_own_dense, Sparse, _own_sparse)

@@ -59,7 +59,7 @@ def _remove(problem: Problem, report: Array, k: int, count: int, partners: Array
             last -= 1
             while costs[last] < 0:
                 last -= 1
-            simd.copy_into(simd.view(problem.centers, j * d, d), simd.view(problem.centers, last * d, d))
+            simd.copy_into(simd.span(problem.centers, j * d, d), simd.span(problem.centers, last * d, d))
 
 
 @helper
@@ -85,7 +85,7 @@ def _halve_costliest(clusters: Clusters, k: int, count: int, scores: Array) -> N
 def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> None:
     """Leaves the best centers that it met. After each failure, it adds half as many, in the other of two ways."""
     problem, report, k, depth = clusters.problem, clusters.report, settings.k, settings.depth
-    arena, centers, unrecorded = problem.arena, problem.centers, simd.view(report, 0, 0, 0)
+    arena, centers, unrecorded = problem.arena, problem.centers, simd.span(report, 0, 0, 0)
     best, costs = simd.allocate(arena, np.float64, k, problem.table.d), simd.allocate(arena, np.float64, k + depth)
     partners, idle, halving = simd.allocate(arena, np.intp, k + depth), 0, False
     rules, tol, max_iter, stride = settings.rough
@@ -116,4 +116,4 @@ def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> 
         if after < inertia:
             inertia = after
             simd.copy_into(best, centers)
-        simd.copy_into(simd.view(centers, 0, best.size), best)
+        simd.copy_into(simd.span(centers, 0, best.size), best)

@@ -19,12 +19,12 @@ from kmeansjit.small.spans import spans_of
 @kernel
 def _draw_rows(item: int, worker: int, table: Dense, spans: Array, seed: int, states: Array, sample: Dense) -> None:
     """One row from each of equal stretches of the problem's."""
-    count, d, state = sample.n // len(spans), table.d, simd.view(states, item * states.shape[1], 1)
+    count, d, state = sample.n // len(spans), table.d, simd.span(states, item * states.shape[1], 1)
     seed_random(state, ~seed, spans[item, 0])
     for s in range(count):
         i, place = min(int((s + uniform(state)) * spans[item, 4] / count), spans[item, 4] - 1), item * count + s
         simd.copy_into(
-            simd.view(sample.values, place * d, d), simd.view(table.values, spans[item, 2] + i * spans[item, 3], d)
+            simd.span(sample.values, place * d, d), simd.span(table.values, spans[item, 2] + i * spans[item, 3], d)
         )
         if len(table.scales):
             simd.write(sample.scales, place, table.scales[spans[item, 1] + i])

@@ -78,7 +78,7 @@ def _settle(clusters: Clusters, k: int, keep_order: bool, shown: Array) -> float
     problem, inertia, labeled = clusters.problem, np.nan, False
     for _ in range(SETTLING_ROUNDS):
         simd.copy_into(shown, problem.centers)
-        simd.copy_into(simd.view(problem.centers, 0, shown.size), shown)
+        simd.copy_into(simd.span(problem.centers, 0, shown.size), shown)
         if (keep_order or not _sort_by_weight(problem, clusters.report, k)) and labeled:
             return inertia
         inertia = assign(clusters, k).inertia
@@ -90,7 +90,7 @@ def _settle(clusters: Clusters, k: int, keep_order: bool, shown: Array) -> float
 def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array) -> Ending:
     """The best of the attempts, whose centers and history it leaves."""
     problem, k, best = clusters.problem, settings.k, Ending(np.inf, 0, 0)
-    arena, centers, once = problem.arena, simd.view(problem.centers, 0, k, problem.table.d), settings.n_init == 1
+    arena, centers, once = problem.arena, simd.span(problem.centers, 0, k, problem.table.d), settings.n_init == 1
     kept = centers if once else simd.allocate(arena, np.float64, k, problem.table.d)
     lines, mark = history if once else simd.allocate(arena, np.float64, len(history), history.shape[1]), arena[0]
     for _ in range(settings.n_init):
@@ -111,7 +111,7 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
         if ending.inertia < best.inertia:
             best = ending
             simd.copy_into(kept, centers)
-            simd.copy_into(simd.view(history, 0, min(ending.n_iter, len(history)) * history.shape[1]), lines)
+            simd.copy_into(simd.span(history, 0, min(ending.n_iter, len(history)) * history.shape[1]), lines)
     simd.copy_into(centers, kept)
     return best
 
@@ -119,7 +119,7 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
 @helper
 def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: Array) -> None:
     problem, report, d = clusters.problem, clusters.report, clusters.problem.table.d
-    simd.copy_into(simd.view(summary, HEADER + 4 * k, len(problem.deviations)), problem.deviations)
+    simd.copy_into(simd.span(summary, HEADER + 4 * k, len(problem.deviations)), problem.deviations)
     ranks, summary[N_FILLED] = simd.allocate(problem.arena, np.int32, k), 0
     for rank in range(k):
         j = problem.picks[rank]
@@ -127,7 +127,7 @@ def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: A
         summary[HEADER + 2 * k + rank] = report[COST, j] * problem.method.cost_scale
         summary[HEADER + 3 * k + rank] = j
         summary[N_FILLED] += report[COUNT, j] > 0
-        simd.copy_into(simd.view(centers, rank * d, d), simd.view(problem.centers, j * d, d))
+        simd.copy_into(simd.span(centers, rank * d, d), simd.span(problem.centers, j * d, d))
     for i in range(len(labels)):
         labels[i] = ranks[problem.labels[i]]
 
@@ -136,7 +136,7 @@ def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: A
 def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array, shown: Array) -> Ending:
     problem, method, farthest = clusters.problem, settings.method, 0.0
     ending = _search(stop, clusters, settings, start, history)
-    middle = simd.view(problem.scaling.shift, 0, 1, shown.shape[1])
+    middle = simd.span(problem.scaling.shift, 0, 1, shown.shape[1])
     for at in range(shown.size):
         if not simd.read(problem.centers, at) ** 2 < LARGEST_SQUARES:
             return Ending(np.nan, 0, 0)
@@ -164,18 +164,18 @@ def fit_problems(
     """``status``, unless empty, has a flag that cancels the work, and then each worker's count of problems done."""
     k, d, width = settings.k, batch.rows.d, out.summaries.shape[1]
     b, first, problem = load(team, batch, item, worker, k + settings.depth, settings.method)
-    summary, shown = simd.view(out.summaries, b * width, width), simd.view(out.centers, b * k * d, k, d)
+    summary, shown = simd.span(out.summaries, b * width, width), simd.span(out.centers, b * k * d, k, d)
     clusters, summary[INERTIA], summary[N_ITER] = clusters_of(problem, status), np.nan, 0
     if problem.scaling.scale > 0:
         seed_random(problem.random, seed, b)
-        start = simd.view(batch.starts, b * k * d if len(batch.starts) > k * d else 0, min(k * d, len(batch.starts)))
+        start = simd.span(batch.starts, b * k * d if len(batch.starts) > k * d else 0, min(k * d, len(batch.starts)))
         words, line = out.histories.shape[1], settings.history_width
         ending = _fit(
-            stop, clusters, settings, start, simd.view(out.histories, item * words, words // line, line), shown
+            stop, clusters, settings, start, simd.span(out.histories, item * words, words // line, line), shown
         )
         summary[INERTIA], summary[N_ITER], summary[FIRED] = ending
     if summary[INERTIA] < np.inf:
-        labels = simd.view(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
+        labels = simd.span(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
         _write(clusters, k, shown, labels, summary)
         if len(status):
             status[1 + worker] += 1
@@ -185,8 +185,8 @@ def fit_problems(
 def label_problems(item: int, worker: int, team: Team, batch: Batch, k: int, method: Method, labels: Array) -> None:
     """Each problem's rows get the nearest of its centers in ``batch.starts``, or -1 if they have no finite cost."""
     b, first, problem = load(team, batch, item, worker, k, method)
-    simd.copy_into(problem.centers, simd.view(batch.starts, b * problem.centers.size, problem.centers.size))
+    simd.copy_into(problem.centers, simd.span(batch.starts, b * problem.centers.size, problem.centers.size))
     simd.fill(problem.labels, -1)
     if problem.scaling.scale > 0:
         call_linked(method.label, k, problem)
-    simd.copy_into(simd.view(labels, first, problem.table.n), problem.labels)
+    simd.copy_into(simd.span(labels, first, problem.table.n), problem.labels)

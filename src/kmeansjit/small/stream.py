@@ -61,9 +61,9 @@ def _merge_cluster(
 ) -> None:
     """``costs`` are given for sparse rows, which are summed about 0 and not about their center."""
     (centers, moved, counts, report, radius, _, _), d, width = stream, table.d, scratch.shape[2]
-    offsets = simd.view(scratch, 2 * worker * width, 1, 1, width)
-    center = simd.view(scratch, (2 * worker + 1) * width, 1, width)
-    sums, mean = Sums(offsets, offsets, center, order, 0), simd.view(offsets, 0, 1, width)
+    offsets = simd.span(scratch, 2 * worker * width, 1, 1, width)
+    center = simd.span(scratch, (2 * worker + 1) * width, 1, width)
+    sums, mean = Sums(offsets, offsets, center, order, 0), simd.span(offsets, 0, 1, width)
     weight = cost = 0.0
     for f in range(0, d, CHUNK):
         simd.store(center, f, load_chunk(centers, j * d + f, d - f))
@@ -140,7 +140,7 @@ def _step_dense(item: int, worker: int, team: Team, batch: Batch, method: Method
     for i in range(problem.table.n):
         if problem.labels[i] < 0:
             return
-    _merge(team, problem.table, problem.labels, simd.view(problem.costs, 0, 0), stream, problem.arena)
+    _merge(team, problem.table, problem.labels, simd.span(problem.costs, 0, 0), stream, problem.arena)
     _move_starved(problem.table, stream, problem.arena)
 
 

@@ -48,7 +48,7 @@ def array_at(address: Any, like: Any, *shape: Any) -> Definition:
 
 
 @op
-def view(array: Any, at: Any, *shape: Any) -> Definition:
+def span(array: Any, at: Any, *shape: Any) -> Definition:
     """The elements from flat index ``at`` on, in this shape. It is writable in type, even if they are not."""
 
     def emit(context: Any, builder: Any, value: Any, *numbers: Any) -> Any:

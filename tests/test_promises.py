@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, problems
 
 from kmeansjit import FewDistinctRowsWarning, kmeans
+from kmeansjit.compiler import team, threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:X has only")
 seeders = st.sampled_from(["auto", "k-means++", "k-means||", "random", "uniform", "farthest"])
@@ -111,6 +112,26 @@ def check_memory(X, k, **options):
 @pytest.mark.parametrize(("n", "d", "k"), [(200_000, 2, 500), (40_000, 24, 1000), (20_000, 100, 1000)])
 def test_working_memory_is_bounded_by_the_input(n, d, k):
     check_memory(blobs(n, d, 50, spread=2, dtype=np.float32), k)
+
+
+def test_so_is_that_of_deduplicating():
+    check_memory(np.random.default_rng(0).integers(36, size=(400_000, 3)).astype(np.float32), 30)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k", "metric"),
+    [
+        (100_000, 3, 30, "euclidean"),
+        (9000, 200, 40, "cosine"),
+        (20_000, 16, 26, "euclidean"),
+        (9000, 8, 3, "manhattan"),
+    ],
+)
+def test_so_is_that_on_many_threads(n, d, k, metric, monkeypatch):
+    """They get their scratch memory, but with the team busy, one does the work."""
+    monkeypatch.setattr(threads, "POOL_SIZE", 64)
+    with team._lock:
+        check_memory(blobs(n, d, 50, spread=2, dtype=np.float32), k, metric=metric, n_threads=64)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any, NamedTuple
@@ -84,6 +83,8 @@ class Plan(NamedTuple):
     reseeder: Seeder | None = None
     size_limits: bool = False
     search_deadline: float = math.inf
+    quick_search: Callable[[Rows, Plan, np.random.Generator], Run | None] | None = None
+    """It may do the whole first search of a sample, and leave that assigned to what it found."""
 
 
 def update_centers(rows: Rows, centers: Floats) -> Floats:
@@ -220,13 +221,16 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
         return run if centers is run.centers else lloyd(rows, centers, plan.schedule)
     searched = rows.sample(rows.n_rows, rng) if plan.size_limits else rows
     sample = searched.sample(plan.sample_size, rng)
-    starts = [_seed(sample, plan, rng)]
-    if plan.refiner is not None and plan.search_deadline < math.inf:  # a refiner may leave no time for a repair
+    if plan.quick_search and (run_on_sample := plan.quick_search(sample, plan, rng)):
+        run = repaired(searched, sample, run_on_sample, plan, rng)[1]
+    elif plan.refiner is not None and plan.search_deadline < math.inf:  # a refiner may leave no time for a repair
         unrefined = plan._replace(refiner=None)
-        sample, run = repaired(searched, sample, _search(sample, starts, unrefined, rng), unrefined, rng)
+        sample, run = repaired(
+            searched, sample, _search(sample, [_seed(sample, plan, rng)], unrefined, rng), unrefined, rng
+        )
         run = _search(sample, [run.centers], plan, rng)
     else:
-        run = repaired(searched, sample, _search(sample, starts, plan, rng), plan, rng)[1]
+        run = repaired(searched, sample, _search(sample, [_seed(sample, plan, rng)], plan, rng), plan, rng)[1]
     return lloyd(rows, run.centers, plan.schedule) if plan.finish else run
 
 
@@ -271,10 +275,13 @@ def _sort_key(center: NDArray[Any]) -> bytes:
 
 def _by_falling_weight(centers: NDArray[Any], weights: Floats) -> np.ndarray | None:
     """The order, with ties by center; None if they are in it already."""
-    order = sorted(range(len(centers)), key=(falling := (-weights).tolist()).__getitem__)
-    if len(counts := Counter(falling)) < len(weights):
-        order.sort(key=lambda j: (falling[j], _sort_key(centers[j]) if counts[falling[j]] > 1 else b""))
-    return None if order == sorted(order) else np.array(order)
+    order = np.lexsort((centers[:, 0], -weights))
+    tied = (np.diff(weights[order]) == 0) & (np.diff(centers[order, 0]) == 0)
+    for start, stop in (
+        np.flatnonzero(np.diff(tied, prepend=False, append=False)).reshape(-1, 2).tolist() if tied.any() else ()
+    ):
+        order[start : stop + 1] = sorted(order[start : stop + 1], key=lambda j: _sort_key(centers[j]))
+    return order if (order[1:] < order[:-1]).any() else None
 
 
 def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Outcome]:

@@ -12,7 +12,7 @@ from kmeansjit import options
 from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.centers import Mean
-from kmeansjit.builtin.compiled import recipe_of
+from kmeansjit.builtin.compiled import quick_search, recipe_of
 from kmeansjit.builtin.line import has_line_optimum, line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
@@ -57,6 +57,8 @@ _LOCAL_CLUSTERS = 128
 _SMALL_DRAFTS = (Seeder(plusplus), 5e-3, 1.6), (Seeder(partial(plusplus, n_trials=2)), 1.5e-3, 1.85)
 """The seeder, tolerance and stride of a draft in the compiled loop, with fewer clusters and with more. Among many, more
 trials gain little, and centers crawl for longer."""
+_BOXED_FEATURES, _BOXED_CLUSTERS = 3, 48
+"""With so few features and more clusters, the driver's boxes skip nearly all the work."""
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
@@ -156,6 +158,12 @@ class _Auto:
         """Rare rows need k-means++, whatever was quicker for the first sample."""
         return Seeder(plusplus) if options.is_auto(self.given.init) and not self.given.trim else None
 
+    def searched_cycles(self) -> float:
+        """The longest iteration with which a search suits the compiled loop and a team of threads."""
+        shared = self.rows.metric.is_euclidean and isinstance(self.rows.metric.center, Mean)
+        most = _LOCAL_CLUSTERS if self.rows.n_features > _BOXED_FEATURES else _BOXED_CLUSTERS
+        return self.effort.compiled_cycles * (shared and self.given.n_clusters <= most)
+
     def n_init(self) -> int:
         if not options.is_auto(self.given.n_init):
             n_init = options.whole_number("n_init", self.given.n_init)
@@ -203,6 +211,7 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
         reseeder=auto.reseeder(),
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
+        quick_search=partial(quick_search, auto.searched_cycles()) if auto.sample_size else None,
     )
 
 
@@ -224,7 +233,7 @@ def team_cycles(given: Options, rows: Rows) -> float:
         return SMALL_CYCLES
     if auto.refine is None and (auto.from_array or not auto.draft):
         return TEAM_CYCLES
-    return max(SMALL_CYCLES, auto.effort.compiled_cycles * (given.n_clusters <= _LOCAL_CLUSTERS))
+    return max(SMALL_CYCLES, auto.searched_cycles())
 
 
 def recipe_for(

@@ -4,12 +4,13 @@ from typing import Any
 
 from kmeansjit.assign.bounded import BoundedEngine
 from kmeansjit.assign.boxed import BoxedEngine
-from kmeansjit.assign.dense import DenseEngine
+from kmeansjit.assign.dense import DenseEngine, dense_cycles
 from kmeansjit.assign.direct import DirectEngine
 from kmeansjit.assign.engine import SET_UP_CALLS, Engine, Job, Price
 from kmeansjit.assign.grouped import GroupedEngine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.narrow import NarrowEngine
+from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.routed import label_by_tree
 from kmeansjit.assign.rowwise import RowwiseEngine
 from kmeansjit.assign.scaling import scaling_around
@@ -94,8 +95,10 @@ class Assigner:
         return self._successor(tried, 1)
 
     def _started(self, kind: type[Engine]) -> Engine:
-        self.age = 0
-        return kind(kind.layout_for(self.job.rows), self.job.compiled, self.job.k)
+        self.age, job = 0, self.job
+        if kind is DenseEngine and self.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
+            return kind(job.rows.deduplicated(build=False), job.compiled, job.k)
+        return kind(kind.layout_for(job.rows), job.compiled, job.k)
 
     def assign(self, centers: Centers) -> Indices:
         """The labels of ``engine.table``, whose rows may be reordered or deduplicated. See ``Layout.restore``."""

@@ -54,7 +54,7 @@ def _rule_out(
 
 @kernel
 def label_boxes(
-    part: int,
+    item: int,
     worker: int,
     tiles: Array,
     boxes: Boxes,
@@ -65,12 +65,13 @@ def label_boxes(
     labels: Array,
     work: Array,
 ) -> None:
-    """``lists`` (workers, 4, k) and ``pivots`` (workers, d, FAN) are scratch. ``work[part]`` counts (tile,
-    center) pairs scored."""
-    k, n_scored = len(centers.values), 0
+    """``lists`` (workers, 4, k) and ``pivots`` (workers, d, FAN) are scratch. ``work[item]`` counts (tile,
+    center) pairs scored. An item is a part, or an equal piece of one."""
+    k, n_scored, size = len(centers.values), 0, FAN * len(boxes.of_nodes) // len(work)
+    part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     _rule_out(boxes.of_nodes, part, centers.values, everyone, k, pivots[worker], node_marks)
-    for node in range(part * FAN, min((part + 1) * FAN, (len(tiles) + FAN - 1) // FAN)):
+    for node in range(item * size, min((item + 1) * size, (len(tiles) + FAN - 1) // FAN)):
         n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
         tile_marks[0] = 0
         if n_near > 1:
@@ -82,7 +83,7 @@ def label_boxes(
                 nearest = nearest_in_tile(_squared_tile, tiles, t, centers, for_tile, count)[0]
                 n_scored += count
             simd.store_first(labels, t * LANES, min(len(labels) - t * LANES, LANES), nearest)
-    work[part] = n_scored
+    work[item] = n_scored
 
 
 def _cycles(d: int, k: int, candidates: float) -> float:
@@ -111,10 +112,12 @@ class BoxedEngine(Engine):
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
-        self._n_workers = workers_for(self.table.n * _cycles(self.table.d, k, 2))
+        self._n_workers = workers_for(self.table.n * _cycles(self.table.d, k, min(k, 2**self.table.d)))
         self._lists = per_worker(self._n_workers, (4, k), np.int32)
         self._pivots = aligned((self._n_workers, self.table.d + 1, FAN), float)
-        self._everyone, self._work = padded_range(k), np.empty(len(layout.boxes.of_nodes), np.intp)
+        n_parts = len(layout.boxes.of_nodes)
+        pieces = 1 << min((2 * self._n_workers // n_parts).bit_length(), 4) if self._n_workers > 1 else 1
+        self._everyone, self._work = padded_range(k), np.empty(n_parts * pieces, np.intp)
 
     def assign(self, centers: Centers) -> None:
         tiles, boxes, work = self.layout.tiles, self.layout.boxes, self._work

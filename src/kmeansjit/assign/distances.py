@@ -87,19 +87,20 @@ def all_distances(
     """(n, k) in the output dtype, and a row that has a NaN among them, or -1."""
     k, dtype, params = len(centers.values), compiled.output_dtype, centers.params
     out, failed = np.empty((table.n, k), dtype), np.full(1, -1)
+    if compiled.sparse or (dtype == np.float32 and (centers.values.astype(dtype) != centers.values).any()):
+        dtype = np.dtype(float)
     if compiled.sparse:
-        ops, dtype = (quantize_sparse, squared_sparse_scores), np.dtype(float)
+        ops = quantize_sparse, squared_sparse_scores
         params = np.concatenate([centers.norms[NORM], np.zeros(LANES)])
     elif compiled.whole_rows:
         ops = copy_exactly, unknown_scores
     else:
-        ops = copy_exactly, term_scores(compiled.terms or ROUGH_SQUARED)
-    if compiled.euclidean and not np.array_equal(centers.values.astype(dtype), centers.values):
-        dtype = np.dtype(float)
+        ops = copy_exactly, term_scores(compiled.terms or ROUGH_SQUARED, dtype)
     n_workers = workers_for(table.n * ceil_div(k, LANES) * panel_cycles(row_width(table), 2 / compiled.feature_work))
+    n_workers = min(n_workers, ceil_div(table.n, BLOCK))
     codes = row_codes((SPARSE if compiled.sparse else FLOATS)._replace(dtype=dtype), n_workers * BLOCK, table.d)
     codes.words[:] = 0
-    words = in_panels(centers.values, aligned((ceil_div(k, LANES), table.d, LANES), dtype, zeroed=True))
+    words = in_panels(centers.values, dtype)
     panels = Panels(words, params, params, params, unscaled(table.d), 0.0)
     measure_blocks.using(*ops, unchanged if as_costs else compiled.to_output, compiled.cost.of_row)(
         ceil_div(table.n, BLOCK), n_workers, table, codes, centers, panels,

@@ -308,7 +308,7 @@ class GroupedEngine(Engine):
         self._set = PanelSet(self.scorer_for(compiled), layout, compiled, k)
         self._last: Floats | None = None
         n_blocks, n_panels, width = ceil_div(self.table.n, BLOCK), ceil_div(k, LANES), self._set.width
-        self._n_workers = workers = workers_for(self.table.n * n_panels * panel_cycles(width, 4))
+        self._n_workers = workers = min(workers_for(self.table.n * n_panels * panel_cycles(width, 4)), n_blocks)
         self._n_slots = n_blocks if layout.kept else workers
         group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2) if layout.kept else n_panels
         n_bounded = n_blocks if layout.repeated else workers

@@ -11,11 +11,11 @@ from kmeansjit.assign.boxes import FAN, PART_ROWS, Boxes, measure_boxes
 from kmeansjit.assign.scaling import SCALING_ROWS, Scaling, scale_for, scaling_around, unscaled
 from kmeansjit.assign.tiles import Tiling, pack_tiles
 from kmeansjit.compiler import LANES, workers_for
-from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
+from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Indices
-from kmeansjit.data.deduplicate import DEDUPLICATED_ROWS, distinct_estimate, equal_rows
+from kmeansjit.data.deduplicate import deduplicated, distinct_estimate
 from kmeansjit.data.ordering import spatial_order
-from kmeansjit.data.subsets import gathered, subset, take
+from kmeansjit.data.subsets import gathered, spread, subset, take
 from kmeansjit.data.table import Dense, Sparse, Table, exact_dtype
 
 _LEAST_ROWS, _LEAST_REPEATS = 100_000, 4
@@ -104,29 +104,18 @@ class Layout:
         return boxes
 
 
-def _spread(values: NDArray[Any], spots: Indices, size: int) -> NDArray[Any]:
-    out = np.empty(size, values.dtype)
-    out[spots] = values
-    return out
-
-
 def _deduplicated(table: Table, n_distinct: float) -> Layout:
-    n = table.n
-    n_parts = ceil_div(n, DEDUPLICATED_ROWS)
-    _, firsts, weights, repeats, places, counts, part_rows = equal_rows(table, n_distinct, n_parts)
-    used = np.concatenate([part * part_rows + np.arange(count) for part, count in enumerate(counts)])
-    sources, repeats = firsts[used], repeats[used]
-    layout = Layout(subset(table, sources)._replace(weights=frozen(weights[used] if len(weights) else repeats * 1.0)))
-    layout.sources, layout.repeats = sources, repeats
-    layout.restore = lambda values: gathered(_spread(values, used, n), places)
+    distinct, sources, repeats, restore = deduplicated(table, n_distinct)
+    layout = Layout(distinct)
+    layout.sources, layout.repeats, layout.restore = sources, repeats, restore
     return layout
 
 
 def _in_spatial_order(base: Layout) -> Layout:
     order, restore = base.order, base.restore
     layout = Layout(subset(base.table, order))
-    layout.sources = order if base.sources is None else base.sources[order]
-    layout.repeats = None if base.repeats is None else base.repeats[order]
-    layout.restore = lambda values: restore(_spread(values, order, len(order)))
+    layout.sources = order if base.sources is None else gathered(base.sources, order)
+    layout.repeats = None if base.repeats is None else gathered(base.repeats, order)
+    layout.restore = lambda values: restore(spread(values, order, len(order)))
     layout.in_order = True
     return layout

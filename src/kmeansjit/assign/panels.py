@@ -10,7 +10,7 @@ from kmeansjit.assign.quantize import FAR_CENTER, FAR_ROW, SQUARE, STATS, UNIT, 
 from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.assign.scorers import SPARSE, Panels, Scorer
 from kmeansjit.assign.tiles import pack_tile
-from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, workers_for
+from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, stride_for, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
@@ -48,10 +48,10 @@ def _bound_shifts(
     center_shift[j] = distance if distance < _LARGEST_SHIFT else _LARGEST_SHIFT
 
 
-def _words(scorer: Scorer, count: int, d: int) -> Any:
+def _words(scorer: Scorer, count: int, d: int, allocate: Any = np.empty) -> Any:
     """(count, steps + 1). Integer codes are packed into int32."""
     steps = ceil_div(d, max(4 // scorer.dtype.itemsize, 1))
-    return np.empty((count, steps + 1), np.int32 if scorer.row_limit else scorer.dtype)
+    return allocate((count, steps + 1), np.int32 if scorer.row_limit else scorer.dtype)
 
 
 def row_codes(scorer: Scorer, n: int, d: int) -> Codes:
@@ -60,7 +60,7 @@ def row_codes(scorer: Scorer, n: int, d: int) -> Codes:
 
 
 def center_codes(scorer: Scorer, k: int, d: int) -> Codes:
-    words, stats = np.zeros_like(_words(scorer, k, d)), np.zeros((k, STATS), np.float32)
+    words, stats = _words(scorer, k, d, np.zeros), np.zeros((k, STATS), np.float32)
     return Codes(words, words.view(scorer.dtype), stats, scorer.center_limit, scorer.center_offset, 0, FAR_CENTER)
 
 
@@ -86,7 +86,7 @@ class PanelSet:
         d, n_panels = layout.table.d, ceil_div(count, LANES)
         self.scorer, self.width, self._compiled = scorer, row_width(layout.table), compiled
         self._cycles = LANES * (40 + 2 * d)
-        n_workers = workers_for(n_panels * self._cycles)
+        n_workers = min(workers_for(n_panels * self._cycles), n_panels)
         self._codes = codes = center_codes(scorer, n_workers * LANES + 4, d)
         self._spare = unscaled(d), row_scratch(n_workers, d)
         self.panels = Panels(
@@ -103,7 +103,8 @@ class PanelSet:
             self.panels.members[len(members) :] = -1
             self.panels.members[: len(members)] = members
         fill = fill_panels.using(self.scorer.quantize_center)
-        fill.each(len(self.panels.words), self._cycles, points, self.panels, self._codes, *self._spare)
+        inputs, stride = (points, self.panels, self._codes, *self._spare), stride_for(self._cycles)
+        fill(len(self.panels.words), len(self._spare[1]), *inputs, stride=stride)
 
     def raw_scores(self, n_workers: int) -> Any:
         return aligned((n_workers, STRIP, LANES), np.float32, zeroed=True)

@@ -14,6 +14,7 @@ TABLE: dict[str, tuple[float, float, float]] = {
     "call": (150_000, 150_000, 150_000),  # the Python around one assignment that keeps bounds
     "read_byte": (0.125, 0.125, 0.125),
     "label_row": (2, 2, 2),  # the least that a row in a tile costs
+    "deduplicate_row": (40, 40, 40),  # beyond what it saves in the first sums
     "sort_row": (120, 120, 120),  # putting near rows together
     "sort_value": (2, 2, 2),
     "quantize_row": (60, 60, 60),

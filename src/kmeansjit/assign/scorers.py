@@ -27,6 +27,7 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import Terms, each_lane
 from kmeansjit.data.table import Dense, Sparse, scale_of
 
+_HALF = LANES // 2
 LARGEST_BOUND = 1e36
 """Where a plugin's costs stop being told apart in float32."""
 
@@ -114,14 +115,23 @@ def _add_float_products(total: Lanes, centers: Lanes, rows: Lanes) -> Lanes:
 
 
 @helper
+def _add_stored(dots: Lanes, table: Sparse, s: int, scale: float, panels: Panels, p: int) -> Lanes:
+    centers = simd.load(panels.words, (p * table.d + table.indices[s]) * LANES, LANES)
+    return simd.fma(centers, simd.read(table.values, s) * scale, dots)
+
+
+@helper
 def _sparse_dots(table: Sparse, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
     for t in range(strip.size):
         i = strip.first + strip.picks[strip.at + t]
         scale, dots = scale_of(table, i) * panels.scaling.scale, simd.full(LANES, np.float32(0))
-        for s in range(table.starts[i], table.starts[i + 1]):
-            centers = simd.load(panels.words, (p * table.d + table.indices[s]) * LANES, LANES)
-            dots = simd.fma(centers, simd.read(table.values, s) * scale, dots)
-        simd.store(spare, t * LANES, dots)
+        start, stop, others = table.starts[i], table.starts[i + 1], dots
+        for s in range(start, stop - 1, 2):  # two sums, because each addition waits for the last
+            dots = _add_stored(dots, table, s, scale, panels, p)
+            others = _add_stored(others, table, s + 1, scale, panels, p)
+        if stop > start:
+            dots = _add_stored(dots, table, stop - 1, scale * ((stop - start) % 2), panels, p)
+        simd.store(spare, t * LANES, dots + others)
     return simd.load(spare, simd.spaced(0, LANES, STRIP), LANES)
 
 
@@ -156,19 +166,30 @@ def _term_lower_bound(costs: Lanes, codes: Codes, strip: Strip, panels: Panels, 
 
 
 @cache
-def term_scores(terms: Terms) -> Op:
-    """Raw scores that are the costs themselves."""
+def term_scores(terms: Terms, dtype: np.dtype[Any]) -> Op:
+    """Raw scores that are the costs themselves. In float64, only half a panel's sums fit in the registers."""
     step, finish = terms
 
-    def score(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
-        d, starts = table.d, strip_starts(strip, table.d + 1)
-        costs = simd.full_like(simd.broadcast(codes.words, starts, LANES), 0)
-        for f in range(d):
-            rows = simd.broadcast(codes.words, simd.shifted(starts, f), LANES)
-            costs = step(costs, rows, simd.load(panels.words, (p * d + f) * LANES, LANES), panels.params, f)
+    def costs_from(table: Dense, codes: Codes, strip: Strip, panels: Panels, first: int, like: Lanes) -> Lanes:
+        starts = strip_starts(strip, table.d + 1)
+        costs = simd.full_like(simd.broadcast(codes.words, starts, like), 0)
+        for f in range(table.d):
+            rows = simd.broadcast(codes.words, simd.shifted(starts, f), like)
+            costs = step(costs, rows, simd.load(panels.words, first + f * LANES, like), panels.params, f)
         return finish(costs, panels.params)
 
-    return helper(score)
+    some = helper(costs_from)
+
+    def at_once(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
+        return some(table, codes, strip, panels, p * table.d * LANES, simd.full(LANES, 0.0))
+
+    def by_halves(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
+        for lane in range(0, LANES, _HALF):
+            costs = some(table, codes, strip, panels, p * table.d * LANES + lane, simd.full(_HALF, 0.0))
+            simd.store(spare, simd.spaced(lane, LANES, STRIP), costs)
+        return simd.load(spare, simd.spaced(0, LANES, STRIP), LANES)
+
+    return helper(by_halves if dtype == np.float64 else at_once)
 
 
 @helper
@@ -187,6 +208,6 @@ def scorer_of(compiled: CompiledMetric) -> Scorer:
     """In float32 for Euclidean metrics, and otherwise by the metric's own functions."""
     if compiled.euclidean:
         return SPARSE if compiled.sparse else FLOATS
-    score = _whole_scores if compiled.terms is None else term_scores(compiled.terms)
+    score = _whole_scores if compiled.terms is None else term_scores(compiled.terms, compiled.dtype)
     speed = TERM_SPEED / compiled.feature_work
     return Scorer(copy_exactly, copy_exactly, score, _term_lower_bound, compiled.dtype, speed)

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.assign.scaling import Scaling
+from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.compiler import LANES, Array, helper, kernel, overloaded, simd
-from kmeansjit.data.table import Dense, Sparse, scale_of
+from kmeansjit.compiler.buffers import aligned, ceil_div
+from kmeansjit.data.table import Dense, Sparse, dense, scale_of
 
+_FEW_VALUES = 50_000
+"""NumPy transposes so many in about 0.1 ms, with nothing to compile."""
 _SIDE = 8
 """Rows and features transposed at a time."""
 
@@ -94,8 +97,14 @@ def pack_tiles(tile: int, worker: int, table: Dense, tiling: Tiling) -> None:
     tile_at(table, tiling, worker, tile)
 
 
-def in_panels(values: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
-    """Fills and returns (panels, d, LANES), with a center in each lane."""
-    for p, start in enumerate(range(0, len(values), LANES)):
-        panels[p, :, : len(values) - start] = values[start : start + LANES].T
+def in_panels(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """(panels, d, LANES), with a center in each lane. Lanes past the last repeat it."""
+    k, d = values.shape
+    panels = aligned((ceil_div(k, LANES), d, LANES), dtype)
+    if values.size < _FEW_VALUES:
+        for p in range(len(panels)):
+            own = values[p * LANES : (p + 1) * LANES].T
+            panels[p, :, : own.shape[1]], panels[p, :, own.shape[1] :] = own, own[:, -1:]
+    else:
+        pack_tiles.each(len(panels), LANES * d, dense(values), Tiling(panels, unscaled(d), True, True))
     return panels

@@ -137,6 +137,8 @@ class AssignedBlock:
     def sizes(self) -> Indices:
         if (repeats := self.engine.layout.repeats) is None:
             return self.report[COUNT].astype(np.intp)
+        if self.rows.table.weights.size == 0:  # each row then weighs as much as it has repeats
+            return self.report[WEIGHT].astype(np.intp)
         return np.bincount(self.engine.labels, repeats, len(self.centers)).astype(np.intp)
 
     def renumber(self, order: Indices) -> None:
@@ -154,8 +156,9 @@ class AssignedBlock:
     def medians(self) -> Floats:
         table, medians = self.engine.table, self.centers.copy()
         order, starts = grouped_by(self.labels, len(medians))
-        n_workers = workers_for(20 * table.n * table.d)
-        scratch = np.empty((n_workers, 2, np.diff(starts).max() + 8))
+        largest = int(np.diff(starts).max()) + 8
+        affordable = max(table.n * (4 + table.d) // (4 * largest), 2)  # scratch memory, by the sixth promise
+        scratch = np.empty((n_workers := min(workers_for(20 * table.n * table.d), affordable), 2, largest))
         cluster_medians(medians.size, n_workers, table, order, starts, scratch, medians)
         return medians
 
@@ -168,9 +171,7 @@ class AssignedBlock:
             weights = table.weights[rows] if len(table.weights) else np.ones(len(rows))
             found[j] = function(take(table, rows), weights, found[j].copy())
 
-        sizes = np.diff(starts)
-        filled = (-sizes).argsort()[: np.count_nonzero(sizes)].tolist()
-        in_threads(find, filled, table.n * table.d * self._compiled.feature_work)
+        in_threads(find, (np.diff(starts) * (3 * table.d * self._compiled.feature_work)).tolist())
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:

@@ -15,12 +15,12 @@ from kmeansjit.contracts import Floats, Metric, Rows, Seeder, Step, time_left
 from kmeansjit.contracts.metric import arity
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import NOTHING, Table, as_floats
-from kmeansjit.driver import Plan, Schedule
+from kmeansjit.driver import Plan, Run, Schedule
 from kmeansjit.small import pieces
 from kmeansjit.small.line import solve_line
 from kmeansjit.small.problem import Settings
 from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, iteration_cycles, method_of
-from kmeansjit.small.search import fit_problems, step_of
+from kmeansjit.small.search import FIRED, N_ITER, Fitted, by_cluster, fit_problems, history_of, step_of
 from kmeansjit.update import loop
 
 _ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)
@@ -103,18 +103,33 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     return Recipe(fit_problems.using(stopping.fired), settings, rules, compiled, center, dtype, table.d)
 
 
+def _fitted(rows: Rows, plan: Plan, rng: np.random.Generator, most_cycles: float) -> tuple[Recipe, Fitted] | None:
+    if type(rows) is not MemoryRows or not rows.is_plain:
+        return None
+    if iteration_cycles(rows.compiled, rows.table, plan.n_clusters) > most_cycles:
+        return None
+    if (recipe := recipe_of(plan, rows.compiled, rows.table)) is None:
+        return None
+    fitted = recipe.fit_one(as_floats(rows.table), NOTHING, int(rng.integers(2**63)))
+    return fitted and (recipe, fitted)
+
+
 def quick_fit(
     rows: Rows, plan: Plan, rng: np.random.Generator, most_cycles: float = SMALL_CYCLES
 ) -> tuple[Floats, Step] | None:
     """For a fit within a fit: its centers and their assignment, or None if it is not for the compiled loop."""
-    if (
-        type(rows) is not MemoryRows
-        or not rows.is_plain
-        or iteration_cycles(rows.compiled, rows.table, plan.n_clusters) > most_cycles
-    ):
+    found = _fitted(rows, plan, rng, most_cycles)
+    return found and (found[1].centers.astype(float), step_of(found[1].summaries[0], plan.n_clusters))
+
+
+def quick_search(most_cycles: float, sample: Rows, plan: Plan, rng: np.random.Generator) -> Run | None:
+    """A plan's ``quick_search``, for samples whose iterations take up to so many cycles."""
+    if plan.search_deadline < math.inf:
         return None
-    if not (recipe := recipe_of(plan, rows.compiled, rows.table)) or not (
-        fitted := recipe.fit_one(as_floats(rows.table), NOTHING, int(rng.integers(2**63)))
-    ):
+    alone = plan._replace(schedule=plan.rough if plan.finish else plan.schedule, n_init=1)
+    if (found := _fitted(sample, alone, rng, most_cycles)) is None:
         return None
-    return fitted.centers.astype(float), step_of(fitted.summaries[0], recipe.k)
+    (recipe, (centers, _, summaries, lines)), fired = found, int(found[1].summaries.item(FIRED))
+    history = history_of(lines, recipe.line, int(summaries.item(N_ITER)), by_cluster(summaries[0], recipe.k)[3])
+    sample.expect(1)
+    return Run(centers := centers.astype(float), sample.assign(centers), recipe.stopped_by(fired), fired > 0, history)

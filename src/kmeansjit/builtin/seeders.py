@@ -5,10 +5,16 @@ import time
 
 import numpy as np
 
+from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.contracts import Floats, Indices, Rows, time_left
+from kmeansjit.data.table import as_floats
+from kmeansjit.seeding.coverage import skips_rows
+from kmeansjit.small.recipe import SMALL_CYCLES, iteration_cycles, plusplus_rows
 
 _PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
 """k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""
+_BRUTE_FEATURES, _BRUTE_CLUSTERS, _BRUTE_CLUSTERS_EACH, _BRUTE_WORK = 64, 64, 6, 2e9
+"""The third is for each feature. The last keeps the call, which hears no Ctrl-C, to about a second."""
 _ADDED_AT_ONCE = 128
 """Candidates in one pass of k-means||: enough to hide the reading of the rows, and few enough to watch the clock."""
 
@@ -27,10 +33,27 @@ def usual_trials(n_clusters: int) -> int:
     return 2 + int(math.log(n_clusters))
 
 
+def _suits_one_call(rows: MemoryRows, k: int) -> bool:
+    """Whether scoring every row in float32 beats the coverages, which skip rows when there are many centers."""
+    n, d, table = rows.n_rows, rows.n_features, rows.table
+    if not rows.compiled.euclidean or k > n:
+        return False
+    if iteration_cycles(rows.compiled, table, k) <= SMALL_CYCLES:
+        return True
+    if rows.sparse or table.values.dtype not in (np.float32, np.float64) or d > _BRUTE_FEATURES:
+        return False
+    few = k <= min(_BRUTE_CLUSTERS_EACH * d, _BRUTE_CLUSTERS)
+    return (few or not skips_rows(table, rows.compiled)) and n * k * d <= _BRUTE_WORK
+
+
 def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
     n_trials = n_trials or usual_trials(n_clusters)
     if time_left() <= 0:
         return _hurried(rows, [], n_clusters, rng)
+    if type(rows) is MemoryRows and time_left() == math.inf and _suits_one_call(rows, n_clusters):
+        table, seed = as_floats(rows.table), int(rng.bit_generator.random_raw()) >> 1
+        if (found := plusplus_rows(rows.compiled, table, rows.total_weight, n_clusters, n_trials, seed)) is not None:
+            return found
     coverage, chosen = rows.coverage(), rows.draw(1, rng).tolist()
     coverage.add(np.array(chosen))
     while len(chosen) < n_clusters:

@@ -18,12 +18,11 @@ from kmeansjit.contracts import Floats, Indices, Rows, Seeder, Step, Tree, time_
 from kmeansjit.data.table import NOTHING, Dense
 from kmeansjit.driver import Plan, Run, Schedule, lloyd, update_centers
 from kmeansjit.small.halving import Halver
-from kmeansjit.small.recipe import SMALL_CYCLES, iteration_cycles
+from kmeansjit.small.recipe import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
 from kmeansjit.small.search import FIRED, HEADER, N_ITER, history_of, step_of
 
 _QUICK = Schedule(SLOWING, tol=1e-2, max_iter=6)
 _QUICK_PLAN = Plan(2, Seeder(plusplus), _QUICK, _QUICK, 1, finish=False, tolerated_miss=0.03)
-_QUICK_CYCLES = 4 * SMALL_CYCLES
 _SAMPLE_ROWS = 2048
 """A much larger cluster is halved on a sample of this size."""
 _LIKELY_SHARE = 0.5
@@ -148,7 +147,7 @@ def bisect(
 
 
 def _quick_centers(rows: Rows, n_clusters: int, rng: np.random.Generator) -> tuple[Floats, Step]:
-    if found := quick_fit(rows, _QUICK_PLAN._replace(n_clusters=n_clusters), rng, _QUICK_CYCLES):
+    if found := quick_fit(rows, _QUICK_PLAN._replace(n_clusters=n_clusters), rng, TEAM_CYCLES):
         return found
     centers = lloyd(rows, plusplus(rows, n_clusters, rng), _QUICK).centers
     return centers, rows.assign(centers)
@@ -195,8 +194,14 @@ def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
             found[j], step = _quick_centers(part, len(found[j]), rngs[j])
             costs[j] = step.costs.sum()
 
-    together = type(rows) is MemoryRows and time_left() == math.inf
-    in_threads(cluster, (-shares).argsort().tolist(), together * rows.n_rows * rows.n_features * len(coarse))
+    sizes = [
+        0 if part is None else part.n_rows * rows.n_features * len(own) for part, own in zip(parts, found, strict=True)
+    ]
+    if type(rows) is MemoryRows and time_left() == math.inf:
+        in_threads(cluster, sizes)
+    else:
+        for j in (-shares).argsort().tolist():
+            cluster(j)
     if _is_misallotted(costs, shares, rows.n_features) and time_left() > 0:
         return plusplus(rows, n_clusters, rng)
     return np.concatenate(found)

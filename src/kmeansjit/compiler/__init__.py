@@ -2,7 +2,6 @@
 
 from kmeansjit.compiler.intrinsics.launch import call_linked, share
 from kmeansjit.compiler.jit import (
-    SHARED_CYCLES,
     Array,
     Kernel,
     Lanes,
@@ -16,4 +15,4 @@ from kmeansjit.compiler.jit import (
 )
 from kmeansjit.compiler.simd import LANES, STRIP
 from kmeansjit.compiler.team import ALONE, Team
-from kmeansjit.compiler.threads import ThreadLimit, in_threads, stride_for, workers_for
+from kmeansjit.compiler.threads import SHARED_CYCLES, ThreadLimit, in_threads, stride_for, workers_for

@@ -12,15 +12,12 @@ from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
 from kmeansjit.compiler.team import ALONE, Team, with_team
+from kmeansjit.compiler.threads import SHARED_CYCLES
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
 type Lanes = Any
 """A SIMD vector inside a kernel."""
-
-
-SHARED_CYCLES = 20_000
-"""Work that pays for a launch from compiled code, which comes too soon after the last for the threads to sleep."""
 
 
 def _key(name: str, ops: Any) -> str | None:

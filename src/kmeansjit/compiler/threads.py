@@ -1,7 +1,7 @@
 """How many threads a call may use."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
@@ -9,10 +9,14 @@ from functools import cache
 import numba
 import threadpoolctl
 
-PARALLEL_CYCLES = 60_000
-"""Work that pays for waking one more thread, in CPU cycles. A launch costs about a tenth of it."""
+PARALLEL_CYCLES = 120_000
+"""Work that pays for a launch from Python, in CPU cycles."""
+SHARED_CYCLES = 20_000
+"""Work that a thread claims at a time. It pays for a launch from compiled code, which finds the threads awake."""
 POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS
 """It follows CPU affinity."""
+_TOLERATED_WAIT = 1.7
+"""Threads that share one item do not scale perfectly either."""
 
 _limit: ContextVar[int | None] = ContextVar("n_threads", default=None)
 _outer_limit: ContextVar[int | None] = ContextVar("threadpool_limits", default=None)
@@ -62,14 +66,14 @@ threadpoolctl.register(_Controller)
 
 def workers_for(cycles: float) -> int:
     """How many threads a job of about this many CPU cycles should use. Results never depend on it."""
-    if cycles < 2 * PARALLEL_CYCLES:
+    if cycles < PARALLEL_CYCLES:
         return 1
-    return min(thread_limit(), int(cycles // PARALLEL_CYCLES))
+    return min(thread_limit(), int(cycles // SHARED_CYCLES))
 
 
 def stride_for(cycles: float) -> int:
     """How many items of so many cycles a thread should claim at a time."""
-    return max(1, int(PARALLEL_CYCLES / cycles))
+    return max(1, int(SHARED_CYCLES / cycles))
 
 
 class ThreadLimit:
@@ -85,13 +89,27 @@ class ThreadLimit:
         _limit.reset(self._token)
 
 
-def in_threads(function: Callable[[int], None], items: list[int], cycles: float) -> None:
-    """For Python code that spends its time in compiled code. The kernels that it calls use no further threads."""
-    if (n_workers := min(workers_for(cycles / 20), len(items))) <= 1:
-        for item in items:
-            function(item)
-    else:
-        _in_pool(function, items, n_workers)
+def in_threads(function: Callable[[int], None], cycles: Sequence[float]) -> None:
+    """Call ``function(item)`` for each item that has any ``cycles``. It should spend its time in compiled code.
+
+    The largest come first, with all threads. Once none is too large for a fair share, each gets one thread.
+    """
+    items = sorted((item for item, own in enumerate(cycles) if own), key=cycles.__getitem__, reverse=True)
+    n_first = count_oversized([cycles[item] for item in items], n_workers := workers_for(sum(cycles) / 60))
+    for item in items[:n_first]:
+        function(item)
+    if len(items) > n_first:
+        _in_pool(function, items[n_first:], min(n_workers, len(items) - n_first))
+
+
+def count_oversized(sizes: Sequence[float], n_workers: int) -> int:
+    """Of items by falling size, how many would each keep one thread busy long after the others have done the rest."""
+    left = sum(sizes)
+    for count, size in enumerate(sizes):
+        if n_workers > 1 and size * n_workers <= _TOLERATED_WAIT * left:
+            return count
+        left -= size
+    return len(sizes)
 
 
 def _in_pool(function: Callable[[int], None], items: list[int], n_workers: int) -> None:

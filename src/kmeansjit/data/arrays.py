@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.compiler import Array, kernel
-from kmeansjit.compiler.buffers import frozen
+from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.data.frames import as_frame, dense_values, feature_names, is_plain, pandas_dtypes, sparse_columns
 
 MOST_ROWS = 2**31 - 1
 """Labels and row numbers are int32."""
 MOST_FEATURES = 2**24
 """Past this, a float32 sum has no digits left to bound."""
+_FEW_VALUES, _BLOCK_ROWS, _BLOCK_COLUMNS = 200_000, 128, 32
 _USUAL = np.dtype(np.float64), np.dtype(np.float32)
 _FOREIGN_DTYPE = 2
 """NumPy's mark for a dtype that another library defines."""
@@ -153,6 +154,23 @@ def _sparse_frame(X: Any, sparse: Any) -> Any:
     return both[:, np.argsort(~sparse, kind="stable").argsort()]
 
 
+@kernel
+def _transpose(part: int, worker: int, columns: Array, rows: Array) -> None:
+    for first in range(0, len(columns), _BLOCK_COLUMNS):
+        for i in range(part * _BLOCK_ROWS, min((part + 1) * _BLOCK_ROWS, len(rows))):
+            for f in range(first, min(first + _BLOCK_COLUMNS, len(columns))):
+                rows[i, f] = columns[f, i]
+
+
+def _by_rows(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy. A large one that was stored by columns, as DataFrames are, is made by all threads."""
+    if array.size < _FEW_VALUES or not (array.flags.f_contiguous and array.flags.aligned):
+        return array.copy()
+    (n, d), word, rows = array.shape, f"u{array.itemsize}", np.empty(array.shape, array.dtype)
+    _transpose.each(ceil_div(n, _BLOCK_ROWS), 2 * _BLOCK_ROWS * d, frozen(array.T.view(word)), rows.view(word))
+    return rows
+
+
 def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
     """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked.
 
@@ -173,4 +191,4 @@ def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
         values = dense_values(frame)
     array = numbers(values, "X", X)
     check_shape(array.shape)
-    return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else array.copy()
+    return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else _by_rows(array)

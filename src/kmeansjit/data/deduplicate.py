@@ -1,25 +1,29 @@
 """Finds equal rows by hashing, so that one weighted row can stand for them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
-from kmeansjit.compiler.buffers import ceil_div
-from kmeansjit.data.subsets import scattered, take
-from kmeansjit.data.table import Dense, Table, exact_dtype, weight_of
+from kmeansjit.compiler.buffers import frozen
+from kmeansjit.contracts import Indices
+from kmeansjit.data.ordering import grouped_by
+from kmeansjit.data.subsets import gathered, scattered, spread, subset, take
+from kmeansjit.data.table import NOTHING, Dense, Table, dense, exact_dtype, weight_of
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_PROBES = 16
 """A row that meets this many others stays unmerged, so that no input makes hashing slow."""
+_MOST_SLOTS, _SINGLE = 1 << 20, np.empty(0, np.int32)
 _AHEAD = 12
 """Rows between asking for a table entry and needing it."""
-DEDUPLICATED_ROWS = 1 << 20
-"""Rows in a part. Parts are deduplicated separately, so larger ones merge more but feed fewer threads."""
+_LEAST_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 32, 64
+"""Each part is deduplicated alone, in cache. What remains is dealt into buckets by hash, and deduplicated again."""
 
 
 class DistinctRows(NamedTuple):
-    """Part ``p`` lists its ``counts[p]`` distinct rows from ``p * part_rows`` on: their ``values``, the ``firsts``
+    """Part ``p`` lists its ``counts[p]`` distinct rows from ``starts[p]`` on: their ``values``, the ``firsts``
     row with them, and their summed ``weights`` and ``repeats``. ``places[i]`` is row ``i``'s entry."""
 
     values: Array
@@ -28,7 +32,7 @@ class DistinctRows(NamedTuple):
     repeats: Array
     places: Array
     counts: Array
-    part_rows: int
+    starts: Array
 
 
 @helper
@@ -40,10 +44,13 @@ def _hash(table: Dense, i: int) -> np.int64:
 
 
 @kernel
-def deduplicate_rows(part: int, worker: int, table: Dense, distinct: DistinctRows, slots: Array) -> None:
-    """``slots`` is (workers, a power of two) of scratch. A row's hash waits in ``places`` until its turn."""
-    d, mine, start = table.d, slots[worker], part * distinct.part_rows
-    end, stop = start, min(start + distinct.part_rows, table.n)
+def deduplicate_rows(part: int, worker: int, table: Dense, copies: Array, distinct: DistinctRows, slots: Array) -> None:
+    """``slots`` is (workers, a power of two) of scratch. A row's hash waits in ``places`` until its turn.
+
+    Unless ``copies`` is empty, row ``i`` stands for that many.
+    """
+    d, mine, start = table.d, slots[worker], distinct.starts[part]
+    end, stop = start, distinct.starts[part + 1]
     for slot in range(len(mine)):
         mine[slot] = -1
     for i in range(start, stop):
@@ -73,7 +80,7 @@ def deduplicate_rows(part: int, worker: int, table: Dense, distinct: DistinctRow
             for f in range(d):
                 simd.write(distinct.values, place * d + f, simd.read(table.values, i * d + f))
         distinct.places[i] = place
-        distinct.repeats[place] += 1
+        distinct.repeats[place] += copies[i] if len(copies) else 1
         if len(table.weights):
             distinct.weights[place] += weight_of(table, i)
     distinct.counts[part] = end - start
@@ -98,14 +105,51 @@ def distinct_estimate(table: Table) -> float:
     return float(len(counts) + once * (once - 1) / (2 * twice + 2))
 
 
-def equal_rows(table: Table, n_distinct: float, n_parts: int = 1) -> DistinctRows:
-    """Which rows are equal, within each part. ``n_distinct`` is an estimate."""
-    n, part_rows, n_workers = table.n, ceil_div(table.n, n_parts), min(workers_for(20 * table.n), n_parts)
+def equal_rows(table: Table, n_distinct: float, starts: Any = None, copies: Any = _SINGLE) -> DistinctRows:
+    """Which rows are equal, within each part between ``starts``. ``n_distinct`` is an estimate for one part."""
+    n, starts = table.n, np.array([0, table.n]) if starts is None else starts
+    n_parts, longest = len(starts) - 1, int(np.diff(starts).max())
+    n_workers = min(workers_for(20 * n), n_parts)
     values, weights = np.empty((n, table.d), exact_dtype(table._replace(scales=()))), np.empty(len(table.weights))
     firsts, repeats, places = (np.empty(n, np.int32) for _ in range(3))
-    distinct = DistinctRows(values, firsts, weights, repeats, places, np.empty(n_parts, np.intp), part_rows)
-    slots = np.empty(
-        (n_workers, 1 << int(min(8 * n_distinct, part_rows, DEDUPLICATED_ROWS / 2)).bit_length()), np.int32
-    )
-    deduplicate_rows(n_parts, n_workers, table, distinct, slots)
+    distinct = DistinctRows(values, firsts, weights, repeats, places, np.empty(n_parts, np.intp), starts)
+    slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, longest, _MOST_SLOTS / 2)).bit_length()), np.int32)
+    deduplicate_rows(n_parts, n_workers, table, copies, distinct, slots)
     return distinct
+
+
+@kernel
+def _deal(i: int, worker: int, table: Dense, used: Array, buckets: Array) -> None:
+    buckets[i] = _hash(table, used[i]) * _BUCKETS >> 31
+
+
+def _used(distinct: DistinctRows) -> Indices:
+    ends = distinct.starts[:-1] + distinct.counts
+    return np.concatenate(
+        [np.arange(*both, dtype="i4") for both in zip(distinct.starts.tolist(), ends.tolist(), strict=False)]
+    )
+
+
+def deduplicated(table: Table, n_distinct: float) -> tuple[Table, Indices, Indices, Callable[[Any], Any]]:
+    """One weighted row for each set of equal ones, the first row of each set, and its size.
+
+    The function that comes last takes a value for each set, and gives one for each row.
+    """
+    n_parts = max(min(table.n // _LEAST_PART_ROWS, _MOST_PARTS), table.n * 2 // _MOST_SLOTS, 1)
+    local = equal_rows(table, n_distinct, np.arange(n_parts + 1) * table.n // n_parts)
+    used = _used(local)
+    _deal.each(len(used), 10 + 2 * table.d, dense(local.values), used, buckets := np.empty(len(used), np.int32))
+    order, starts = grouped_by(buckets, _BUCKETS)
+    used, places = gathered(used, order), local.places
+    remaining = subset(dense(local.values, local.weights), used)
+    copies, firsts = gathered(local.repeats, used), local.firsts
+    del local
+    whole = equal_rows(remaining, len(used) / _BUCKETS, starts, copies)
+    kept, entries = _used(whole), whole.places
+    sources, repeats = gathered(firsts, gathered(used, gathered(whole.firsts, kept))), gathered(whole.repeats, kept)
+    weights = frozen(gathered(whole.weights, kept) if len(table.weights) else repeats.astype(float))
+
+    def restore(values: Any) -> Any:
+        return gathered(spread(gathered(spread(values, kept, len(used)), entries), used, len(places)), places)
+
+    return subset(table._replace(weights=NOTHING), sources)._replace(weights=weights), sources, repeats, restore

@@ -15,6 +15,8 @@ ROUTE_ROWS = 512
 """Rows that descend the tree level by level together, so that their loads overlap."""
 _TRIED_FEATURES = 64
 """A node looks at no more than these. The widest of them splits about as well as the widest of all."""
+_ROWS_FOR_COUNT = 2
+"""A sort has only as many parts as leave each so many rows for a key. It is stable, so any number gives one order."""
 _DEEPEST_TREE = 16
 """Levels whose splits still fit in L2."""
 
@@ -83,10 +85,38 @@ def sort_by_key(part: int, worker: int, keys: Array, starts: Array, order: Array
         starts[keys[i] + 1] += 1
 
 
+@kernel
+def _sort_part(part: int, worker: int, keys: Array, part_rows: int, places: Array, order: Array) -> None:
+    """With no ``order``, count the part's keys in ``places[part]``. With one, put its rows at those places."""
+    for i in range(part * part_rows, min((part + 1) * part_rows, len(keys))):
+        if len(order):
+            order[places[part, keys[i] + 1]] = i
+        places[part, keys[i] + 1] += 1
+
+
+@kernel
+def _place_parts(item: int, worker: int, places: Array, starts: Array) -> None:
+    """Turn counts by part and key into first places. ``starts`` comes as zeros."""
+    for part in range(len(places)):
+        for key in range(len(starts)):
+            places[part, key], starts[key] = starts[key], starts[key] + places[part, key]
+    for key in range(1, len(starts)):
+        starts[key] += starts[key - 1]
+        for part in range(len(places)):
+            places[part, key] += starts[key - 1]
+
+
 def grouped_by(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
     """Rows in order of their keys, and where each key's rows start."""
     starts, order = np.zeros(n_keys + 2, np.intp), np.empty(len(keys), np.int32)
-    sort_by_key(1, 1, keys, starts, order)
+    if (n_parts := min(workers_for(3 * len(keys)), len(keys) // (_ROWS_FOR_COUNT * (n_keys + 1)))) < 3:
+        sort_by_key(1, 1, keys, starts, order)
+    else:
+        places = np.zeros((n_parts, n_keys + 32), np.int32)  # parts share no cache line
+        inputs = keys, ceil_div(len(keys), n_parts), places
+        _sort_part(n_parts, n_parts, *inputs, order[:0])
+        _place_parts(1, 1, places, starts[:-1])
+        _sort_part(n_parts, n_parts, *inputs, order)
     return order, starts[:-1]
 
 
@@ -96,7 +126,8 @@ def spatial_order(table: Table) -> Indices:
         return np.arange(table.n, dtype=np.int32)
     sample = take(table, scattered(table.n, 2 << depth))
     tree = KdTree(np.zeros(1 << depth, np.uint32), np.zeros(1 << depth), depth)
-    order, keys, n_workers = np.arange(len(sample)), np.empty(len(sample)), workers_for(30 * len(sample))
+    tried = min(table.d, _TRIED_FEATURES)
+    order, keys, n_workers = np.arange(len(sample)), np.empty(len(sample)), workers_for(len(sample) * (30 + 3 * tried))
     for level in range(depth):
         parts = min(1 << level, 4 * n_workers)
         grow_level(parts, n_workers, sample, order, keys, tree, level, parts)

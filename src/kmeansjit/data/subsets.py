@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.compiler import Array, helper, kernel, overloaded, simd
-from kmeansjit.compiler.buffers import frozen
+from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of
 
-_FEW_PLACES = 500_000
-"""NumPy gathers this many in a millisecond, with nothing to compile."""
+_MOVED_WORDS, _AHEAD = 4096, 24
+_FEW_PLACES = 50_000
+"""NumPy moves this many values in about 0.1 ms, with nothing to compile."""
 
 
 @helper
@@ -39,8 +40,13 @@ def copy_rows(p: int, worker: int, table: Table, picks: Array, out: Array) -> No
 
 
 def without_empty_columns(table: Sparse) -> Sparse:
-    used, indices = np.unique(table.indices, return_inverse=True)
-    return table._replace(indices=frozen(indices.astype(table.indices.dtype)), d=max(len(used), 1))
+    if table.d > 8 * len(table.indices):
+        used, indices = np.unique(table.indices, return_inverse=True)
+        return table._replace(indices=frozen(indices.astype(table.indices.dtype)), d=max(len(used), 1))
+    places = np.zeros(table.d, table.indices.dtype)
+    places[table.indices] = 1
+    n_used = int(places.cumsum(out=places)[-1])
+    return table._replace(indices=frozen(gathered(places - 1, table.indices)), d=max(n_used, 1))
 
 
 def row_indices(indices: Any, n: int) -> Indices:
@@ -60,9 +66,9 @@ def take(table: Table, indices: Indices) -> Floats:
 
 def subset(table: Table, indices: Indices) -> Table:
     """A copy of some rows, with their weights and scales."""
-    weights, scales = (frozen(side[indices]) if len(side) else side for side in (table.weights, table.scales))
+    weights, scales = (frozen(gathered(side, indices)) if len(side) else side for side in (table.weights, table.scales))
     if isinstance(table, Dense):
-        return dense(table.values.take(indices, axis=0, mode="clip"), weights, scales)
+        return dense(gathered(table.values, indices), weights, scales)
     lengths = table.starts[1:][indices] - table.starts[indices]
     starts = np.concatenate([[0], np.cumsum(lengths)]).astype(table.starts.dtype)
     places = np.repeat(table.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
@@ -101,12 +107,43 @@ def scattered(n: int, count: int) -> Indices:
 
 
 @kernel
-def gather(i: int, worker: int, values: Array, places: Array, out: Array) -> None:
-    out[i] = values[places[i]]
+def _move(part: int, worker: int, source: Array, places: Array, out: Array, scatter: bool) -> None:
+    """Rows of words: ``out[i]`` becomes ``source[places[i]]``, or the other way round."""
+    width, size = out.shape[1], 1 + _MOVED_WORDS // out.shape[1]
+    start, stop = part * size, min((part + 1) * size, len(places))
+    if width == 1 and not scatter:
+        for i in range(start, stop):
+            out[i, 0] = source[places[i], 0]
+        return
+    for i in range(start, stop):
+        origin, target = i if scatter else np.intp(places[i]), np.intp(places[i]) if scatter else i
+        simd.prefetch(source, places[min(i + _AHEAD, stop - 1)] * width * (not scatter))
+        if width >= CHUNK:
+            simd.copy_into(simd.span(out, target * width, width), simd.span(source, origin * width, width))
+            continue
+        for f in range(width):
+            out[target, f] = source[origin, f]
+
+
+def _moved(values: NDArray[Any], places: Indices, out: NDArray[Any], scatter: bool) -> NDArray[Any]:
+    word = np.uint8 if out.strides[0] % 4 else np.uint32
+    source, target = (np.ascontiguousarray(one).reshape(len(one), -1).view(word) for one in (values, out))
+    n_parts = ceil_div(len(places), 1 + _MOVED_WORDS // target.shape[1])
+    _move.each(n_parts, 3 * _MOVED_WORDS, frozen(source), frozen(np.ascontiguousarray(places)), target, scatter)
+    return out
 
 
 def gathered(values: NDArray[Any], places: Indices) -> NDArray[Any]:
-    if len(places) < _FEW_PLACES:
-        return values.take(places)
-    gather.each(len(places), 2, values, places, out := np.empty(len(places), values.dtype))
+    """``values[places]``, for places from 0 that are known to be in range."""
+    if len(places) * values[:1].size < _FEW_PLACES:
+        return values.take(places, axis=0)
+    return _moved(values, places, np.empty((len(places), *values.shape[1:]), values.dtype), False)
+
+
+def spread(values: NDArray[Any], places: Indices, size: int) -> NDArray[Any]:
+    """An array of this size that has the values at these distinct places, and anything elsewhere."""
+    out = np.empty(size, values.dtype)
+    if len(places) >= _FEW_PLACES:
+        return _moved(values, places, out, True)
+    out[places] = values
     return out

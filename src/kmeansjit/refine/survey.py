@@ -76,9 +76,7 @@ class TileSurvey:
 
     def _center_tiles(self) -> NDArray[Any]:
         k, d = (values := self._centers.values).shape
-        return in_panels(
-            np.resize(values, (ceil_div(k, LANES) * LANES, d)), aligned((ceil_div(k, LANES), d, LANES), values.dtype)
-        )
+        return in_panels(np.resize(values, (ceil_div(k, LANES) * LANES, d)), values.dtype)
 
     def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
         (k, d), dtype, count = self._centers.values.shape, self._centers.values.dtype, len(removed)
@@ -91,6 +89,7 @@ class TileSurvey:
         n_workers = workers_for(
             count * n_rows * min(NEIGHBORS / k, 1) * 5 * direct_cycles(d, NEIGHBORS, self._feature_work)
         )
+        n_workers = min(n_workers, count)
         scratch = Scratch(
             np.zeros((n_workers, size + STRIP + 8, d), dtype),
             np.zeros((n_workers, size + 8, d + 1)),

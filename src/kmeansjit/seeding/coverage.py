@@ -5,7 +5,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.contracts import Coverage
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import without_empty_columns
-from kmeansjit.data.table import Sparse
+from kmeansjit.data.table import Sparse, Table
 from kmeansjit.seeding.pooled import PooledCoverage
 from kmeansjit.seeding.tiled import TileCoverage
 
@@ -17,14 +17,26 @@ _POOL_FROM_VALUES, _POOL_FROM_STORED, _BOXES_FROM_ROWS = 150_000, 30_000, 30_000
 """Smaller tables are done before the set-up of a pool or of boxes has paid."""
 
 
+def _pools(table: Table, compiled: CompiledMetric) -> bool:
+    if isinstance(table, Sparse):
+        return len(table.values) + table.d >= _POOL_FROM_STORED
+    return compiled.euclidean and table.n * table.d > _POOL_FROM_VALUES and table.d >= _POOL_FROM_FEATURES
+
+
+def _has_boxes(table: Table, compiled: CompiledMetric) -> bool:
+    few_features = not compiled.sparse and table.d <= MOST_BOXED_FEATURES
+    return compiled.euclidean and few_features and table.n >= _BOXES_FROM_ROWS
+
+
+def skips_rows(table: Table, compiled: CompiledMetric) -> bool:
+    """Whether its coverage spares most rows the exact costs to a candidate."""
+    return _pools(table, compiled) or _has_boxes(table, compiled)
+
+
 def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
     """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
-    if isinstance(table := rows.table, Sparse) and len(table.values) + table.d < _POOL_FROM_STORED:
-        return TileCoverage(table, rows, compiled)
+    if not _pools(table := rows.table, compiled):
+        return TileCoverage(table, rows.spatial() if _has_boxes(table, compiled) else rows, compiled)
     if isinstance(table, Sparse) and len(table.values) < _FEW_VALUES_EACH * table.d:
         rows = Layout(table := without_empty_columns(table))  # candidates are held densely
-    large = compiled.euclidean and table.n * table.d > _POOL_FROM_VALUES
-    if compiled.sparse or (large and table.d >= _POOL_FROM_FEATURES):
-        return PooledCoverage(table, rows, compiled)
-    boxed = compiled.euclidean and table.d <= MOST_BOXED_FEATURES and table.n >= _BOXES_FROM_ROWS
-    return TileCoverage(table, rows.spatial() if boxed else rows, compiled)
+    return PooledCoverage(table, rows, compiled)

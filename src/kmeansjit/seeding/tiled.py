@@ -203,7 +203,7 @@ class TileCoverage(KeptCoverage):
         n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), self._compiled.feature_work
         each = rowwise_cycles(row_width(table), count, sparse) if sparse else direct_cycles(d, count, work)
         if count > self._capacity:
-            self._capacity, size = count, nodes_in_item(len(self._running))
+            self._capacity, size = count, nodes_in_item(len(self._running) * (4 if layout.in_order else 1))
             lists = per_worker(workers_for(n * each), (4, count + STRIP), np.int32)
             tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
             self._sweep = Sweep(tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, size)

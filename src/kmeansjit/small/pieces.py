@@ -160,7 +160,10 @@ def _begin_nearest(
 
 @helper
 def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_trials: int) -> None:
-    """Greedy k-means++, from ``count`` centers to k. With no trials, rows are drawn by weight alone."""
+    """Greedy k-means++, from ``count`` centers to k. With no trials, rows are drawn by weight alone.
+
+    ``labels[j]`` becomes the row that center ``j`` is, or -1, and ``costs[0]`` the inertia in the tiles' units.
+    """
     (tiles, params), table, arena, d = form(problem), problem.table, problem.arena, problem.table.d
     n_nodes, cap = (table.n + NODE_ROWS - 1) // NODE_ROWS, _LARGEST_COST if n_trials else _LEAST_COST
     n_parts, n_trials, total = (n_nodes + FAN - 1) // FAN, max(n_trials, 1), 0.0
@@ -180,6 +183,7 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
             total += table.weights[at]
             i = at if uniform(problem.random) * total < table.weights[at] else i
         copy_row(table, i, problem.centers, 0)
+        problem.labels[0] = i
     centers, team, size = _centers_like(tiles, params, count, problem), problem.team, _nodes_in_item(n_nodes)
     stride = shared_stride(NODE_ROWS * (2 + (count + 3) * d / LANES))
     share(team, n_nodes, stride, _begin_nearest, cost, tiles, centers, _first_picks(count, problem)[0], cap, nearest)
@@ -204,6 +208,10 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     add_best_rows(cost, 0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
         copy_row(table, max(chosen[j - count], 0), problem.centers, j * d)
+        problem.labels[min(j, table.n - 1)] = chosen[j - count]
+    problem.costs[0] = 0
+    for node in range(n_nodes):
+        problem.costs[0] += nearest.node_mass[node]
 
 
 @helper

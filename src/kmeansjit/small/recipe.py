@@ -13,7 +13,7 @@ from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.sparse import sparse_cycles
 from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
 from kmeansjit.compiler.buffers import ceil_div
-from kmeansjit.compiler.threads import PARALLEL_CYCLES
+from kmeansjit.compiler.threads import PARALLEL_CYCLES, count_oversized
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
@@ -22,7 +22,7 @@ from kmeansjit.seeding.nearest import NODE_ROWS
 from kmeansjit.small import pieces
 from kmeansjit.small.lloyd import LISTED_MOVES
 from kmeansjit.small.problem import Batch, Method, Settings, example
-from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, label_problems
+from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, label_problems, seed_problem
 from kmeansjit.update.loop import Schedule
 from kmeansjit.update.sums import VALUES_PER_SUM
 
@@ -34,7 +34,7 @@ _SUMMING_CYCLES = 8
 """For each row in the average iteration, counting the first, in which all rows move."""
 _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
-_USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e8, 0.1
+_USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e9, 0.1
 """Work of more cycles is watched from another thread, which shows progress and hears Ctrl-C."""
 
 _pinned: dict[Any, Callable[..., Any]] = {}
@@ -189,6 +189,22 @@ class Recipe:
         scratch = self._scratch(min(workers_for(cycles), len(spans)), max(sizes), words, strided)
         return Batch(table, spans, starts, scratch), cycles
 
+    def _run(self, batch: Batch, seed: int, out: Fitted, status: Indices) -> None:
+        """The team shares each of the largest problems, and then its threads take whole ones. The bits are the same."""
+        (table, spans, _, scratch), each = batch, iteration_cycles(self.compiled, batch.rows, self.k) / batch.rows.n
+        count, n_workers = 0, workers_for(spans.item(4) * each)
+        if n_workers > 1:
+            sizes = spans[:, 4].tolist()
+            count = min(count_oversized(sizes, n_workers), sum(size * each >= PARALLEL_CYCLES for size in sizes))
+        if count:
+            spare = team_words(n_workers, table.d, self._most_listed)
+            shared = np.empty((1, scratch.shape[1] + spare), np.intp)
+        for item in range(count):
+            own = batch._replace(spans=spans[item, None], scratch=shared)
+            self.kernel.lead(n_workers, own, seed, self.settings, out._replace(histories=out.histories[item:]), status)
+        inputs = batch._replace(spans=spans[count:]), seed, self.settings, out._replace(histories=out.histories[count:])
+        self.kernel(len(spans) - count, len(scratch), ALONE, *inputs, status, in_order=True)
+
     def fit_many(
         self,
         table: Table,
@@ -208,9 +224,7 @@ class Recipe:
             batch, cycles = self._batch(table, spans, starts, n_passes, words)
             out = out._replace(histories=np.empty((len(spans), words)))
             status = np.zeros(1 + len(batch.scratch), np.intp)
-            inputs = ALONE, batch, seed, self.settings, out, status
-            run = partial(self.kernel, len(spans), len(batch.scratch), *inputs, in_order=True)
-            _watch(run, status, advance, cycles > _WATCHED_CYCLES)
+            _watch(partial(self._run, batch, seed, out, status), status, advance, cycles > _WATCHED_CYCLES)
             histories |= zip(spans[:, 0].tolist(), out.histories, strict=True)
             n_iter = out.summaries[spans[:, 0], N_ITER]
             if n_iter.max() < min(words // self.line + 1, _LONGEST_RUN):
@@ -222,16 +236,32 @@ class Recipe:
         return histories
 
 
+def _without_iterations(kernel: Kernel, compiled: CompiledMetric, table: Table, k: int, n_trials: int) -> Recipe:
+    dtype, idle = table.values.dtype.type, Schedule(0, 0.0, 0, 1.0)
+    method = method_of(compiled, CenterForm(), dtype, pieces.add_centers if n_trials > 0 else None)
+    settings = Settings(k, 1, n_trials, idle, idle, 0, 0, 0.0, True, 1, method)
+    return Recipe(kernel, settings, {}, compiled, CenterForm(), dtype, table.d)
+
+
 def label_many(
     compiled: CompiledMetric, table: Dense, spans: Indices, centers: Floats, k: int, labels: Indices
 ) -> None:
     """``centers`` is flat, with k for each problem. Rows with no finite cost get -1."""
-    method, idle = method_of(compiled, CenterForm(), dtype := table.values.dtype.type, None), Schedule(0, 0.0, 0, 1.0)
-    settings = Settings(k, 1, -1, idle, idle, 0, 0, 0.0, True, 1, method)
-    batch, _ = Recipe(label_problems, settings, {}, compiled, CenterForm(), dtype, table.d)._batch(
-        table, spans, centers, 2, 0
-    )
-    label_problems(len(spans), len(batch.scratch), ALONE, batch, k, method, labels)
+    recipe = _without_iterations(label_problems, compiled, table, k, -1)
+    batch, _ = recipe._batch(table, spans, centers, 2, 0)
+    label_problems(len(spans), len(batch.scratch), ALONE, batch, k, recipe.settings.method, labels)
+
+
+def plusplus_rows(
+    compiled: CompiledMetric, table: Table, weight: float, k: int, n_trials: int, seed: int
+) -> Indices | None:
+    """Euclidean k-means++ on at least k float rows of this total weight. None leaves it to the driver."""
+    recipe, chosen = _without_iterations(seed_problem, compiled, table, k, n_trials), np.empty(k, np.intp)
+    n_workers = workers_for(iteration_cycles(compiled, table, n_trials))
+    scratch = recipe._scratch(1, table.n, 0, spare=team_words(n_workers, 0, 2 * n_trials))
+    batch = Batch(table, NO_SPANS, NOTHING, scratch)
+    seed_problem.lead(n_workers, batch, seed, n_trials, recipe.settings.method, weight, chosen)
+    return chosen if chosen.min() >= 0 else None
 
 
 def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:

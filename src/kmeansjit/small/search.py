@@ -21,6 +21,8 @@ An inertia of NaN leaves the problem to the driver.
 """
 SETTLING_ROUNDS = 8
 """Ties can move when clusters are renumbered, and change the order again. Real data needs one round."""
+_LARGEST_SEEDED = 1e30
+"""A higher mean cost, in the tiles' units, may have overflowed float32."""
 _FINEST_COST = 1e-8
 """Of the farthest center's cost from the middle. Below this mean cost, seeding's float32 cannot resolve a cluster."""
 
@@ -133,16 +135,22 @@ def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: A
 
 
 @helper
+def _too_fine(problem: Problem, k: int, inertia: float, total_weight: float) -> bool:
+    middle, farthest = simd.span(problem.scaling.shift, 0, 1, problem.table.d), 0.0
+    for j in range(k):
+        farthest = max(farthest, cost_between(problem, middle, 0, j))
+    return 0 < inertia < _FINEST_COST * farthest * total_weight
+
+
+@helper
 def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array, shown: Array) -> Ending:
-    problem, method, farthest = clusters.problem, settings.method, 0.0
+    problem, method = clusters.problem, settings.method
     ending = _search(stop, clusters, settings, start, history)
-    middle = simd.span(problem.scaling.shift, 0, 1, shown.shape[1])
     for at in range(shown.size):
         if not simd.read(problem.centers, at) ** 2 < LARGEST_SQUARES:
             return Ending(np.nan, 0, 0)
-    for j in range(settings.k if method.add_centers and not method.cost else 0):
-        farthest = max(farthest, cost_between(problem, middle, 0, j))
-    if not ending.inertia < np.inf or 0 < ending.inertia < _FINEST_COST * farthest * clusters.total_weight:
+    seeded, inertia = method.add_centers and not method.cost, ending.inertia
+    if not inertia < np.inf or (seeded and _too_fine(problem, settings.k, inertia, clusters.total_weight)):
         return Ending(np.nan, 0, 0)
     return Ending(
         _settle(clusters, settings.k, settings.keep_order, shown) * method.cost_scale, ending.n_iter, ending.fired
@@ -190,3 +198,26 @@ def label_problems(item: int, worker: int, team: Team, batch: Batch, k: int, met
     if problem.scaling.scale > 0:
         call_linked(method.label, k, problem)
     simd.copy_into(simd.span(labels, first, problem.table.n), problem.labels)
+
+
+@kernel
+def seed_problem(
+    item: int,
+    worker: int,
+    team: Team,
+    batch: Batch,
+    seed: int,
+    n_trials: int,
+    method: Method,
+    weight: float,
+    out: Array,
+) -> None:
+    """Euclidean k-means++ alone, on rows of this total ``weight``. A -1 in ``out`` leaves it to the driver."""
+    problem = load(team, batch, 0, 0, len(out), method)[2]
+    simd.fill(out, -1)
+    if problem.scaling.scale > 0:
+        seed_random(problem.random, seed, 0)
+        call_linked(method.add_centers, len(out), problem, 0, n_trials)
+        inertia = problem.costs[0] / problem.scaling.scale**2
+        if 0 < problem.costs[0] < _LARGEST_SEEDED * weight and not _too_fine(problem, len(out), inertia, weight):
+            simd.copy_into(out, problem.labels)

@@ -158,11 +158,14 @@ class _Auto:
         """Rare rows need k-means++, whatever was quicker for the first sample."""
         return Seeder(plusplus) if options.is_auto(self.given.init) and not self.given.trim else None
 
+    def shares_all(self) -> bool:
+        """Whether a team can share all of the compiled loop's passes, and boxes would not skip most of their work."""
+        boxed = self.rows.n_features <= _BOXED_FEATURES and self.given.n_clusters > _BOXED_CLUSTERS
+        return self.rows.metric.is_euclidean and isinstance(self.rows.metric.center, Mean) and not boxed
+
     def searched_cycles(self) -> float:
         """The longest iteration with which a search suits the compiled loop and a team of threads."""
-        shared = self.rows.metric.is_euclidean and isinstance(self.rows.metric.center, Mean)
-        most = _LOCAL_CLUSTERS if self.rows.n_features > _BOXED_FEATURES else _BOXED_CLUSTERS
-        return self.effort.compiled_cycles * (shared and self.given.n_clusters <= most)
+        return self.effort.compiled_cycles * (self.shares_all() and self.given.n_clusters <= _LOCAL_CLUSTERS)
 
     def n_init(self) -> int:
         if not options.is_auto(self.given.n_init):
@@ -225,11 +228,7 @@ def sample_size_of(given: Options, plan: Plan) -> float:
 def team_cycles(given: Options, rows: Rows) -> float:
     """The longest iteration with which one run on these rows suits the compiled loop and a team of threads."""
     auto = _Auto(given, rows)
-    if (
-        not (rows.metric.is_euclidean and isinstance(rows.metric.center, Mean))
-        or auto.sample_size
-        or auto.refine == "line"
-    ):
+    if not auto.shares_all() or auto.sample_size or auto.refine == "line":
         return SMALL_CYCLES
     if auto.refine is None and (auto.from_array or not auto.draft):
         return TEAM_CYCLES

@@ -24,11 +24,11 @@ TABLE: dict[str, tuple[float, float, float]] = {
     "rowwise_pair": (16, 16, 16),
     "rowwise_value": (0.25, 0.25, 0.25),
     "direct_tile_value": (0.8, 0.4, 0.4),  # for each unit of the metric's feature_work
-    "dense_near_value": (0.25, 0.25, 0.25),  # reading a tile that was prefetched whole
-    "dense_far_value": (0.75, 0.75, 0.75),
+    "dense_near_value": (0.2, 0.2, 0.2),  # reading a tile that was prefetched whole
+    "dense_far_value": (0.3, 0.3, 0.3),
     "dense_tile_value": (2, 1, 1),
     "dense_exact_value": (4, 4, 4),
-    "dense_pack_value": (3, 3, 3),
+    "dense_pack_value": (1.6, 1.6, 1.6),
     "sparse_row": (30, 30, 30),
     "sparse_panel": (15, 15, 15),
     "sparse_panel_value": (8, 4, 4),

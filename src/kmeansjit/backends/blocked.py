@@ -68,13 +68,13 @@ def _facts(_: int, part: Part) -> list[tuple[Any, ...]]:
     return [(part.n_input_rows, rows.n_rows if rows else 0, rows.total_weight if rows else 0.0, part.idle_cost, shape)]
 
 
-def _assigned(rule: CenterRule[Any], centers: Floats, n_passes: int, _: int, part: Part) -> Any:
-    """The step, the rule's summary, and in a list a checksum of the block's labels."""
+def _assigned(rule: CenterRule[Any], centers: Floats, n_passes: int, kept: bool, _: int, part: Part) -> Any:
+    """The step, the rule's summary, and in a list a checksum of the block's labels, unless the part is ``kept``."""
     if part.rows is None:
         return None, None, [0]
     part.rows.expect(n_passes)
     step = part.rows.assign(centers)
-    return step, part.rows.summarize(rule, centers), [part.rows.label_checksum()]
+    return step, part.rows.summarize(rule, centers), [0 if kept else part.rows.label_checksum()]
 
 
 def _merged(rule: CenterRule[Any], left: Any, right: Any) -> Any:
@@ -135,6 +135,9 @@ def _enclosing(left: Any, right: Any) -> tuple[Floats, Floats]:
 
 class BlockedRows(Rows):
     """Subclasses write ``gather`` and ``by_row``, and call this constructor once those work."""
+
+    keeps_parts = False
+    """Whether no part is ever made anew, so that each knows if its labels have changed."""
 
     def __init__(self, request: Request, n_blocks: int) -> None:
         self.metric, self._everyone = request.metric, range(n_blocks)
@@ -198,9 +201,10 @@ class BlockedRows(Rows):
             return self._step._replace(any_changed=False)
         rule, centers, earlier = self.metric.center, np.array(centers, np.float64), self._checksums
         assert isinstance(rule, CenterRule)
-        task = partial(_assigned, rule, centers, self._n_passes)
+        task = partial(_assigned, rule, centers, self._n_passes, self.keeps_parts)
         step, self._summary, self._checksums = self.gather(task, partial(_merged, rule), self._everyone)
-        changed, self._assigned = self._checksums != earlier, centers  # a block that was made anew would not know
+        changed = step.any_changed if self.keeps_parts else self._checksums != earlier
+        self._assigned = centers
         self._step: Step = step._replace(inertia=step.inertia + self._idle_cost, any_changed=changed)
         return self._step
 

@@ -86,7 +86,7 @@ class StreamedRows(BlockedRows):
         mapped = request.metric.encode or request.metric.distance
         copied = mapped or request.nan_policy == "omit" or not self._given_weights.all()
         sums = 48 * request.n_clusters * X.shape[1] * self._reader.n_blocks
-        self._keeps_parts = in_place and not copied and sums < limit / 4
+        self.keeps_parts = in_place and not copied and sums < limit / 4
         self._parts: dict[int, Part] = {}
         super().__init__(request, self._reader.n_blocks)
         self.most_sampled = max(limit // (4 * 8 * (self.n_features + 8)), 4 * request.n_clusters)
@@ -101,10 +101,13 @@ class StreamedRows(BlockedRows):
                 yield from weighted_blocks(block, read(block, _PLAIN, weights, omit, first_row=first_row).table.weights)
 
     def _each[Found](self, task: Task[Found], blocks: Sequence[int]) -> Iterator[Found]:
+        if len(self._parts) == self._reader.n_blocks:
+            yield from (task(b, self._parts[b]) for b in blocks)
+            return
         for b, block in self._reader.read(blocks):
             request = self._request._replace(X=block, sample_weight=self._weights_of(b))
             part = self._parts.get(b) or Part(request, self._reader.rows(b).start, lean=True)
-            if self._keeps_parts:
+            if self.keeps_parts:
                 self._parts[b] = part
             yield task(b, part)
 

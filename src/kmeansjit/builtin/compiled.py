@@ -127,9 +127,11 @@ def quick_search(most_cycles: float, sample: Rows, plan: Plan, rng: np.random.Ge
     if plan.search_deadline < math.inf:
         return None
     alone = plan._replace(schedule=plan.rough if plan.finish else plan.schedule, n_init=1)
+    plan.announce("seeding and refining" if plan.refiner else "seeding and iterating")
     if (found := _fitted(sample, alone, rng, most_cycles)) is None:
         return None
     (recipe, (centers, _, summaries, lines)), fired = found, int(found[1].summaries.item(FIRED))
     history = history_of(lines, recipe.line, int(summaries.item(N_ITER)), by_cluster(summaries[0], recipe.k)[3])
+    plan.announce("finishing")
     sample.expect(1)
     return Run(centers := centers.astype(float), sample.assign(centers), recipe.stopped_by(fired), fired > 0, history)

@@ -83,8 +83,8 @@ class CompiledMetric:
             self.params, self.cost = RowFunction(values.reshape(-1), address), WHOLE_ROWS
         elif metric.term is not None:
             term, takes_params = metric.term, metric.takes_params(metric.term, 2)
-            if np.ndim(metric.params) == 0 and metric.params in getattr(term, "compiled_params", ()):
-                term, takes_params = _with_constant(term, np.float32(metric.params)), False
+            if (given := np.asarray(metric.params)).ndim == 0 and given.item() in getattr(term, "compiled_params", ()):
+                term, takes_params = _with_constant(term, np.float32(given.item())), False
             step = term_step(formula(term), metric.fold, takes_params)
             self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
             self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)

@@ -127,7 +127,7 @@ def quick_search(most_cycles: float, sample: Rows, plan: Plan, rng: np.random.Ge
     if plan.search_deadline < math.inf:
         return None
     alone = plan._replace(schedule=plan.rough if plan.finish else plan.schedule, n_init=1)
-    plan.announce("seeding and refining" if plan.refiner else "seeding and iterating")
+    plan.announce("seeding, iterating and refining" if plan.refiner else "seeding and iterating")
     if (found := _fitted(sample, alone, rng, most_cycles)) is None:
         return None
     (recipe, (centers, _, summaries, lines)), fired = found, int(found[1].summaries.item(FIRED))

@@ -122,12 +122,18 @@ def _term_separation(to_distance: Op) -> Separation:
 @helper
 def _list_centers(aged: Array, width: int, above: float, up_to: float, picks: Array, count: int) -> int:
     """Append the centers whose margins are not at most ``above``, and at most ``up_to``."""
+    listed = 0
     for start in range(0, width, CHUNK):
         margins = simd.load(aged, start, CHUNK)
         wanted = simd.where(margins <= above, np.nan, margins) <= up_to
-        if simd.REGISTER_BYTES == 64 or simd.bits(wanted):  # without AVX-512, compressing is slower than a branch
+        if simd.REGISTER_BYTES == 64:
             simd.store(picks, count, simd.compress(wanted, simd.lane_numbers(CHUNK) + start))
             count += simd.count_bits(simd.bits(wanted))
+            continue
+        listed |= simd.bits(wanted) << start % 64  # compressing is slow here, and so is a branch for each chunk
+        while listed and (start % 64 == 64 - CHUNK or start + CHUNK >= width):
+            picks[count], count = start // 64 * 64 + simd.lowest_bit(listed), count + 1
+            listed &= listed - 1
     return count
 
 
@@ -332,7 +338,8 @@ class BoundedEngine(Engine):
         margins = (per_worker(workers, (listed,), np.float32) for _ in range(3))
         best = per_worker(workers, (LANES,), float), per_worker(workers, (LANES,), np.int32)
         self._scratch = Scratch._make([*lists, lower, *margins, self._set.raw_scores(workers), *best])
-        self._work, self._spare = np.empty((self._n_parts, 2), np.intp), row_scratch(1, d)
+        self._work = np.empty((self._n_parts, 2), np.intp)
+        self._spare = row_scratch(workers_for(k * quantizing_cycles(d)), d)
         self._last: Floats | None = None
         self._renamed = self._ties_stale = False
 
@@ -349,7 +356,7 @@ class BoundedEngine(Engine):
         if self._ties_stale:  # a tile is skipped if its centers have not moved
             self._margins.center_shift[:] += np.float32(1e-37)
         quantize = quantize_rows.using(scorer.quantize_row)
-        quantize(self.k, 1, dense(values), tiles.scaling, self._codes, self._spare, stride=self.k)
+        quantize.each(self.k, quantizing_cycles(self.table.d), dense(values), tiles.scaling, self._codes, self._spare)
         separation = _SQUARED_SEPARATION if compiled.euclidean else _term_separation(compiled.to_output)
         assign_tiles.using(scorer.score, scorer.lower_bound, *separation, compiled.cost.of_row)(
             self._n_parts, self._n_workers, self.table, centers, tiles, self._codes, self._margins, self._scratch,

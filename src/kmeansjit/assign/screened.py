@@ -7,7 +7,8 @@ from kmeansjit.assign.prices import BYTE_SPEED
 from kmeansjit.assign.quantize import ERROR, LENGTH, SQUARE, STEP, TINY, Codes, quantize_integers
 from kmeansjit.assign.scorers import Panels, Scorer, Strip, dense_dots, panel_stat, strip_stat
 from kmeansjit.compiler import Lanes, helper, simd
-from kmeansjit.compiler.intrinsics.dots import LEFT_BYTE_LIMIT, LEFT_BYTE_OFFSET
+from kmeansjit.compiler.intrinsics.dots import BYTE_LIMIT, LEFT_BYTE_OFFSET
+from kmeansjit.compiler.target import BYTE_DOT
 
 
 @helper
@@ -22,8 +23,9 @@ def _coarse_lower_bound(dots: Lanes, codes: Codes, strip: Strip, panels: Panels,
     return simd.maximum(simd.fma(dots, strip_stat(codes, strip, STEP), lower), 0)
 
 
-_OPS = quantize_integers, quantize_integers, dense_dots(simd.add_byte_products), _coarse_lower_bound
-INT8 = Scorer(*_OPS, np.dtype(np.int8), BYTE_SPEED, 127, LEFT_BYTE_LIMIT, LEFT_BYTE_OFFSET)
+_DOTS = dense_dots(simd.add_byte_products, in_pairs=BYTE_DOT == "avx2")
+_OPS = quantize_integers, quantize_integers, _DOTS, _coarse_lower_bound
+INT8 = Scorer(*_OPS, np.dtype(np.int8), BYTE_SPEED, BYTE_LIMIT, BYTE_LIMIT, LEFT_BYTE_OFFSET)
 
 
 class ScreenedEngine(GroupedEngine):

@@ -24,7 +24,7 @@ def checked_centers(centers: Any, d: int) -> Floats:
     copy = np.array(centers, np.float64, order="C")
     if copy.ndim != 2 or copy.shape[1] != d or not len(copy):
         raise ValueError(f"centers have shape {copy.shape}, but X has {d} features")
-    if not np.abs(copy).max() <= LARGEST_VALUE:
+    if not -LARGEST_VALUE <= copy.min() <= copy.max() <= LARGEST_VALUE:
         raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
     return copy
 

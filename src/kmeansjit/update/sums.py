@@ -36,8 +36,10 @@ _SPARSE_WEAR = 16
 _MOST_PARTS, _LEAST_PART_ROWS = 128, 1024
 VALUES_PER_SUM = 256
 """A part has this many values of the table for each of its sums, so that merging parts stays cheap."""
-SHARED_VALUES = 8
-"""Each share of the clusters looks at every row that moved, which pays only for so many values a row and share."""
+SHARED_VALUES = 4
+"""Each share of the clusters looks at every label, which pays only for so many values a row and share."""
+_SHARED_CLUSTERS = 64
+"""Or for so many clusters a share, whose sums are too large for many parts."""
 _LISTED_MOVES = 1024
 
 
@@ -106,13 +108,17 @@ def move_rows(
     while start < stop:
         count = 0
         while start < stop and count + CHUNK <= len(mine):
-            moved = simd.bits(load_chunk(labels, start, stop - start) != load_chunk(sums.counted, start, stop - start))
+            after, before = load_chunk(labels, start, stop - start), load_chunk(sums.counted, start, stop - start)
+            moved = simd.bits(after != before)
+            n_changed += simd.count_bits(moved)
+            if shares > 1:
+                joining = simd.bits(after >= low) & simd.bits(after < high)
+                moved &= joining | (simd.bits(before >= low) & simd.bits(before < high))
             while moved:
                 mine[count] = start + simd.lowest_bit(moved)
                 moved &= moved - 1
                 count += 1
             start += CHUNK
-        n_changed += count
         for m in range(count):
             prefetch(table, mine[min(m + 1 + 256 // table.d, count - 1)])
             i = mine[m]
@@ -245,7 +251,8 @@ class ClusterSums:
         self._row_cycles, self._n_moved = 20 + row_width(table), table.n
         self._most_workers = workers_for(table.n * self._row_cycles)
         self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
-        n_shares = min(ceil_div(self._most_workers, n_parts), k, 1 + int(row_width(table)) // SHARED_VALUES)
+        wanted = ceil_div(max(2 * self._most_workers - 2, 1), n_parts)  # clusters differ in size, so twice the workers
+        n_shares = min(wanted, k, 1 + int(row_width(table)) // SHARED_VALUES + k // _SHARED_CLUSTERS)
         self._changed = np.empty((n_parts, n_shares), np.intp)
         self._report_cycles = 40 + width * (n_parts + 3) / 2
 

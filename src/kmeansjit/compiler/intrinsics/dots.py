@@ -1,7 +1,7 @@
 """Dot products of narrow integers, four bytes or two shorts to an int32 lane, on whichever instruction the CPU has."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -11,9 +11,9 @@ from kmeansjit.compiler.intrinsics.op import Op
 from kmeansjit.compiler.intrinsics.vector import INT32, call, shuffle
 from kmeansjit.compiler.target import BYTE_DOT, FEATURES, SHORT_DOT
 
-LEFT_BYTE_LIMIT = 63 if BYTE_DOT == "avx2" else 127
-"""AVX2 adds pairs of products in saturating 16-bit arithmetic, so one side gives up a bit."""
-LEFT_BYTE_OFFSET = LEFT_BYTE_LIMIT + 1 if BYTE_DOT in {"vnni", "avx2"} else 0
+BYTE_LIMIT = 63 if BYTE_DOT == "avx2" else 127
+"""AVX2 adds four products in 16-bit arithmetic, so each side gives up a bit."""
+LEFT_BYTE_OFFSET = BYTE_LIMIT + 1 if BYTE_DOT in {"vnni", "avx2"} else 0
 """x86 multiplies unsigned by signed bytes, so the left ones are stored with this added."""
 
 
@@ -21,10 +21,14 @@ def _vnni(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}", total.type, total, left, right)
 
 
-def _avx2(builder: Any, total: Any, left: Any, right: Any) -> Any:
+def _avx2(builder: Any, total: Any, *sides: Any) -> Any:
+    """Two steps share one widening, which takes a multiplier too."""
     pairs = ir.VectorType(ir.IntType(16), 16)
-    products = call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, left, right)
-    return builder.add(total, call(builder, "llvm.x86.avx2.pmadd.wd", total.type, products, pairs(1)))
+    products = [
+        call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, *sides[at : at + 2]) for at in range(0, len(sides), 2)
+    ]
+    widened = call(builder, "llvm.x86.avx2.pmadd.wd", total.type, reduce(builder.add, products), pairs(1))
+    return builder.add(total, widened)
 
 
 def _sdot(builder: Any, total: Any, left: Any, right: Any) -> Any:
@@ -49,26 +53,29 @@ def _by_register(apply: Callable[..., Any], width: int, bits: int, builder: Any,
     """Split int32 vectors into registers of ``width`` lanes, apply an instruction to each, and join the results."""
     narrow, pieces = ir.VectorType(ir.IntType(bits), 32 // bits * width), []
     for start in range(0, operands[0].type.count, width):
-        sums, left, right = (shuffle(builder, one, one, range(start, start + width)) for one in operands)
-        pieces.append(apply(builder, sums, builder.bitcast(left, narrow), builder.bitcast(right, narrow)))
+        sums, *sides = (shuffle(builder, one, one, range(start, start + width)) for one in operands)
+        pieces.append(apply(builder, sums, *(builder.bitcast(side, narrow) for side in sides)))
     while len(pieces) > 1:
         joined = range(2 * pieces[0].type.count)
         pieces = [shuffle(builder, low, high, joined) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
     return pieces[0]
 
 
-def emit_byte_dot(instruction: str | None, builder: Any, total: Any, left: Any, right: Any) -> Any:
+def emit_byte_dot(instruction: str | None, builder: Any, total: Any, *sides: Any) -> Any:
     apply, width = {
         "vnni": (_vnni, 16 if {"avx512vnni", "avx512bw"} <= FEATURES else 8),
         "avx2": (_avx2, 8),
         "sdot": (_sdot, 4),
         None: (_portable, 4),
     }[instruction]
-    return _by_register(apply, width, 8, builder, total, left, right)
+    return _by_register(apply, width, 8, builder, total, *sides)
 
 
 add_byte_products = Op(layerwise(partial(emit_byte_dot, BYTE_DOT)), "add_byte_products")
-"""``(total, left, right)``: each lane of ``total`` gains the four products of that lane's bytes."""
+"""``(total, left, right)``: each lane of ``total`` gains the four products of that lane's bytes.
+
+On AVX2 it also takes a second ``left`` and ``right``, in less time than two calls would.
+"""
 
 add_short_products = Op(
     layerwise(partial(_by_register, _pmaddwd if SHORT_DOT else _portable, SHORT_DOT or 4, 16)), "add_short_products"

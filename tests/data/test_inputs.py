@@ -216,3 +216,13 @@ def test_sparse_indices_out_of_range_are_refused():
 def test_score_refuses_a_value_past_the_limit_even_if_its_square_is_finite():
     with pytest.raises(ValueError, match="rescale it"):
         kmeans(np.eye(2), 2).score([[1e145, 0.0]])
+
+
+@pytest.mark.parametrize(("part", "place", "value"), [("indices", 3, 9), ("indices", 3, -1), ("indptr", 2, 99)])
+def test_sparse_indices_out_of_range_are_refused_each_time(part, place, value):
+    held = scipy.sparse.csr_array(np.arange(1.0, 31).reshape(10, 3))
+    model = kmeans(held, 2)
+    getattr(held, part)[place] = value
+    for call in model.predict, lambda rows: kmeans(rows, 2):
+        with pytest.raises(ValueError, match=r"ind(ices|ptr|ex)"):
+            call(held)

@@ -226,3 +226,11 @@ except KeyboardInterrupt:
             assert process.communicate(timeout=30)[0].strip() == "[ True]"
         finally:
             process.kill()
+
+
+def test_the_team_shares_a_large_problem_and_changes_no_bit():
+    problems = [blobs(n, 6, 9, spread=2, seed=n) for n in (80, 14_000, 90, 100)]
+    one, two = (kmeans_many(problems, 9, random_state=0, n_threads=count) for count in (1, 2))
+    assert_array_equal(one.centers, two.centers)
+    assert_array_equal(two.labels[1], naive.squared(problems[1], two.centers[1]).argmin(axis=1))
+    assert [line.inertia for line in one[0].history] == [line.inertia for line in two[0].history]

@@ -11,15 +11,17 @@ from kmeansjit.assign.boxes import FAN, PART_ROWS, Boxes, measure_boxes
 from kmeansjit.assign.scaling import SCALING_ROWS, Scaling, scale_for, scaling_around, unscaled
 from kmeansjit.assign.tiles import Tiling, pack_tiles
 from kmeansjit.compiler import LANES, workers_for
-from kmeansjit.compiler.buffers import aligned, ceil_div
+from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
 from kmeansjit.contracts import Indices
-from kmeansjit.data.deduplicate import deduplicated, distinct_estimate
+from kmeansjit.data.deduplicate import distinct_estimate, merged_across, merged_in_parts
 from kmeansjit.data.ordering import spatial_order
 from kmeansjit.data.subsets import gathered, spread, subset, take
-from kmeansjit.data.table import Dense, Sparse, Table, exact_dtype
+from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, exact_dtype
 
 _LEAST_ROWS, _LEAST_REPEATS = 100_000, 4
 """Deduplicating costs about as much as sorting, so it pays only if rows occur this many times on average."""
+_MERGING_PASSES = 8
+"""With fewer, equal rows that are far apart in the table are not worth finding."""
 
 
 class Layout:
@@ -38,6 +40,8 @@ class Layout:
     in_order = False
     """Whether near rows are neighbors."""
     may_deduplicate = True
+    n_passes: float = np.inf
+    """How often the rows are expected to be labeled."""
 
     def __init__(self, table: Table, kept: bool = True, repeated: bool = True) -> None:
         self.table, self.kept, self.repeated = table, kept, repeated
@@ -55,7 +59,8 @@ class Layout:
         table = self.table
         if not (self.kept and self.may_deduplicate and isinstance(table, Dense) and table.n >= _LEAST_ROWS):
             return None
-        return _deduplicated(table, count) if (count := distinct_estimate(table)) * _LEAST_REPEATS < table.n else None
+        count = distinct_estimate(table)
+        return _deduplicated(table, count, self.n_passes) if count * _LEAST_REPEATS < table.n else None
 
     def deduplicated(self, build: bool = True) -> Layout:
         """One weighted row for each set of equal ones, or ``self`` if that does not pay, or is yet to be built."""
@@ -104,10 +109,12 @@ class Layout:
         return boxes
 
 
-def _deduplicated(table: Table, n_distinct: float) -> Layout:
-    distinct, sources, repeats, restore = deduplicated(table, n_distinct)
-    layout = Layout(distinct)
-    layout.sources, layout.repeats, layout.restore = sources, repeats, restore
+def _deduplicated(table: Table, n_distinct: float, n_passes: float) -> Layout:
+    merged = merged_in_parts(table, n_distinct)
+    merged = merged_across(table, merged) if n_passes >= _MERGING_PASSES else merged
+    weights = frozen(merged.weights if len(table.weights) else merged.repeats.astype(float))
+    layout = Layout(subset(table._replace(weights=NOTHING), merged.firsts)._replace(weights=weights))
+    layout.sources, layout.repeats, layout.restore = merged.firsts, merged.repeats, merged.restore
     return layout
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import frozen
-from kmeansjit.contracts import Indices
+from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import gathered, scattered, spread, subset, take
-from kmeansjit.data.table import NOTHING, Dense, Table, dense, exact_dtype, weight_of
+from kmeansjit.data.table import NOTHING, Dense, Table, weight_of
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_PROBES = 16
@@ -19,14 +19,12 @@ _MOST_SLOTS, _SINGLE = 1 << 20, np.empty(0, np.int32)
 _AHEAD = 12
 """Rows between asking for a table entry and needing it."""
 _LEAST_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 32, 64
-"""Each part is deduplicated alone, in cache. What remains is dealt into buckets by hash, and deduplicated again."""
 
 
 class DistinctRows(NamedTuple):
-    """Part ``p`` lists its ``counts[p]`` distinct rows from ``starts[p]`` on: their ``values``, the ``firsts``
-    row with them, and their summed ``weights`` and ``repeats``. ``places[i]`` is row ``i``'s entry."""
+    """Part ``p`` lists its ``counts[p]`` distinct rows from ``starts[p]`` on: the ``firsts`` row with each one's
+    values, and their summed ``weights`` and ``repeats``. ``places[i]`` is row ``i``'s entry."""
 
-    values: Array
     firsts: Array
     weights: Array
     repeats: Array
@@ -58,27 +56,25 @@ def deduplicate_rows(part: int, worker: int, table: Dense, copies: Array, distin
     for i in range(start, stop):
         simd.prefetch(mine, distinct.places[min(i + 2 * _AHEAD, stop - 1)])
         likely = mine[distinct.places[min(i + _AHEAD, stop - 1)]]
-        simd.prefetch(distinct.values, likely * d)
-        simd.prefetch(distinct.repeats, likely)
+        simd.prefetch(table.values, likely * d)
+        simd.prefetch(distinct.places, likely)
         home, place = distinct.places[i], -1
         for probe in range(_MOST_PROBES):
             at = (home + probe) & (len(mine) - 1)
             if mine[at] < 0:
-                mine[at] = end
+                mine[at] = i
                 break
             same = True
             for f in range(d):
-                same &= simd.read(distinct.values, mine[at] * d + f) == simd.read(table.values, i * d + f)
+                same &= simd.read(table.values, mine[at] * d + f) == simd.read(table.values, i * d + f)
             if same:
-                place = mine[at]
+                place = distinct.places[mine[at]]
                 break
         if place < 0:
             place, end = end, end + 1
             distinct.firsts[place], distinct.repeats[place] = i, 0
             if len(table.weights):
                 distinct.weights[place] = 0
-            for f in range(d):
-                simd.write(distinct.values, place * d + f, simd.read(table.values, i * d + f))
         distinct.places[i] = place
         distinct.repeats[place] += copies[i] if len(copies) else 1
         if len(table.weights):
@@ -110,46 +106,56 @@ def equal_rows(table: Table, n_distinct: float, starts: Any = None, copies: Any 
     n, starts = table.n, np.array([0, table.n]) if starts is None else starts
     n_parts, longest = len(starts) - 1, int(np.diff(starts).max())
     n_workers = min(workers_for(20 * n), n_parts)
-    values, weights = np.empty((n, table.d), exact_dtype(table._replace(scales=()))), np.empty(len(table.weights))
+    weights = np.empty(len(table.weights))
     firsts, repeats, places = (np.empty(n, np.int32) for _ in range(3))
-    distinct = DistinctRows(values, firsts, weights, repeats, places, np.empty(n_parts, np.intp), starts)
+    distinct = DistinctRows(firsts, weights, repeats, places, np.empty(n_parts, np.intp), starts)
     slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, longest, _MOST_SLOTS / 2)).bit_length()), np.int32)
     deduplicate_rows(n_parts, n_workers, table, copies, distinct, slots)
     return distinct
 
 
 @kernel
-def _deal(i: int, worker: int, table: Dense, used: Array, buckets: Array) -> None:
-    buckets[i] = _hash(table, used[i]) * _BUCKETS >> 31
+def _deal(i: int, worker: int, table: Dense, rows: Array, buckets: Array) -> None:
+    buckets[i] = _hash(table, rows[i]) * _BUCKETS >> 31
 
 
-def _used(distinct: DistinctRows) -> Indices:
-    ends = distinct.starts[:-1] + distinct.counts
-    return np.concatenate(
-        [np.arange(*both, dtype="i4") for both in zip(distinct.starts.tolist(), ends.tolist(), strict=False)]
-    )
+class Merged(NamedTuple):
+    """The ``firsts`` row of each set of equal ones, the sets' ``repeats``, and their ``weights`` if the rows have any.
 
-
-def deduplicated(table: Table, n_distinct: float) -> tuple[Table, Indices, Indices, Callable[[Any], Any]]:
-    """One weighted row for each set of equal ones, the first row of each set, and its size.
-
-    The function that comes last takes a value for each set, and gives one for each row.
+    ``restore`` takes a value for each set, and gives one for each row.
     """
-    n_parts = max(min(table.n // _LEAST_PART_ROWS, _MOST_PARTS), table.n * 2 // _MOST_SLOTS, 1)
-    local = equal_rows(table, n_distinct, np.arange(n_parts + 1) * table.n // n_parts)
-    used = _used(local)
-    _deal.each(len(used), 10 + 2 * table.d, dense(local.values), used, buckets := np.empty(len(used), np.int32))
-    order, starts = grouped_by(buckets, _BUCKETS)
-    used, places = gathered(used, order), local.places
-    remaining = subset(dense(local.values, local.weights), used)
-    copies, firsts = gathered(local.repeats, used), local.firsts
-    del local
-    whole = equal_rows(remaining, len(used) / _BUCKETS, starts, copies)
-    kept, entries = _used(whole), whole.places
-    sources, repeats = gathered(firsts, gathered(used, gathered(whole.firsts, kept))), gathered(whole.repeats, kept)
-    weights = frozen(gathered(whole.weights, kept) if len(table.weights) else repeats.astype(float))
+
+    firsts: Indices
+    repeats: Indices
+    weights: Floats
+    restore: Callable[[Any], Any]
+
+
+def _merged(table: Table, n_distinct: float, starts: Indices, copies: Indices = _SINGLE) -> Merged:
+    firsts, weights, repeats, places, counts, _ = equal_rows(table, n_distinct, starts, copies)
+    stretches = zip(starts.tolist(), (starts[:-1] + counts).tolist(), strict=False)
+    used = np.concatenate([np.arange(start, stop, dtype=np.int32) for start, stop in stretches])
 
     def restore(values: Any) -> Any:
-        return gathered(spread(gathered(spread(values, kept, len(used)), entries), used, len(places)), places)
+        return gathered(spread(values, used, len(places)), places)
 
-    return subset(table._replace(weights=NOTHING), sources)._replace(weights=weights), sources, repeats, restore
+    return Merged(gathered(firsts, used), gathered(repeats, used), gathered(weights, used[: len(weights)]), restore)
+
+
+def merged_in_parts(table: Table, n_distinct: float) -> Merged:
+    """Each part of the rows alone, in cache. Equal rows of different parts stay apart."""
+    n_parts = max(min(table.n // _LEAST_PART_ROWS, _MOST_PARTS), table.n * 2 // _MOST_SLOTS, 1)
+    return _merged(table, n_distinct, np.arange(n_parts + 1) * table.n // n_parts)
+
+
+def merged_across(table: Table, local: Merged) -> Merged:
+    """What the parts left is dealt into buckets by hash, and merged again."""
+    bare, count, restore_parts = table._replace(weights=NOTHING, scales=NOTHING), len(local.firsts), local.restore
+    _deal.each(count, 10 + 2 * table.d, bare, local.firsts, buckets := np.empty(count, np.int32))
+    order, starts = grouped_by(buckets, _BUCKETS)
+    firsts, weights = gathered(local.firsts, order), frozen(gathered(local.weights, order[: len(local.weights)]))
+    remaining = subset(bare, firsts)._replace(weights=weights)
+    kept, repeats, weights, restore = _merged(remaining, count / _BUCKETS, starts, gathered(local.repeats, order))
+    return Merged(
+        gathered(firsts, kept), repeats, weights, lambda own: restore_parts(spread(restore(own), order, count))
+    )

@@ -94,14 +94,13 @@ def test_seeding_puts_one_center_in_each_far_group(n, d):
     assert len(set(groups[indices])) == 40
 
 
-@pytest.mark.parametrize("max_iter", [2, 9])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_repeated_rows_are_merged_within_parts_and_then_across_them(max_iter, weighted, engines_used):
+def test_repeated_rows_are_merged_within_parts_and_then_across_them(weighted, engines_used):
     rng = np.random.default_rng(0)
     X, weights = rng.integers(12, size=(200_000, 3)).astype(np.uint8), 1 + rng.integers(3, size=200_000) * weighted
-    options = {"init": rng.random((9, 3)) * 12, "sample_weight": weights, "max_iter": max_iter, "tol": 0}
+    options = {"init": rng.random((9, 3)) * 12, "sample_weight": weights, "max_iter": 9, "tol": 0}
     merged, plain = (kmeans(X, 9, algorithm=name, **options) for name in ("boxed", "direct"))
-    assert engines_used == [("boxed", 12**3 * (3 if max_iter == 2 else 1)), ("direct", len(X))]
+    assert engines_used == [("boxed", 12**3), ("direct", len(X))]
     assert_array_equal(merged.labels, plain.labels)
     assert_array_equal(merged.sizes, np.bincount(plain.labels))
     assert merged.inertia == pytest.approx(plain.inertia, rel=1e-12)

@@ -95,7 +95,7 @@ class Assigner:
         return self._successor(tried, 1)
 
     def _started(self, kind: type[Engine]) -> Engine:
-        self.age, job, self.job.rows.n_passes = 0, self.job, self.horizon
+        self.age, job = 0, self.job
         if kind is DenseEngine and self.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
             return kind(job.rows.deduplicated(build=False), job.compiled, job.k)
         return kind(kind.layout_for(job.rows), job.compiled, job.k)

@@ -20,8 +20,6 @@ from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, exact_dtype
 
 _LEAST_ROWS, _LEAST_REPEATS = 100_000, 4
 """Deduplicating costs about as much as sorting, so it pays only if rows occur this many times on average."""
-_MERGING_PASSES = 8
-"""With fewer, equal rows that are far apart in the table are not worth finding."""
 
 
 class Layout:
@@ -40,8 +38,6 @@ class Layout:
     in_order = False
     """Whether near rows are neighbors."""
     may_deduplicate = True
-    n_passes: float = np.inf
-    """How often the rows are expected to be labeled."""
 
     def __init__(self, table: Table, kept: bool = True, repeated: bool = True) -> None:
         self.table, self.kept, self.repeated = table, kept, repeated
@@ -60,7 +56,7 @@ class Layout:
         if not (self.kept and self.may_deduplicate and isinstance(table, Dense) and table.n >= _LEAST_ROWS):
             return None
         count = distinct_estimate(table)
-        return _deduplicated(table, count, self.n_passes) if count * _LEAST_REPEATS < table.n else None
+        return _deduplicated(table, count) if count * _LEAST_REPEATS < table.n else None
 
     def deduplicated(self, build: bool = True) -> Layout:
         """One weighted row for each set of equal ones, or ``self`` if that does not pay, or is yet to be built."""
@@ -109,9 +105,8 @@ class Layout:
         return boxes
 
 
-def _deduplicated(table: Table, n_distinct: float, n_passes: float) -> Layout:
-    merged = merged_in_parts(table, n_distinct)
-    merged = merged_across(table, merged) if n_passes >= _MERGING_PASSES else merged
+def _deduplicated(table: Table, n_distinct: float) -> Layout:
+    merged = merged_across(table, merged_in_parts(table, n_distinct))
     weights = frozen(merged.weights if len(table.weights) else merged.repeats.astype(float))
     layout = Layout(subset(table._replace(weights=NOTHING), merged.firsts)._replace(weights=weights))
     layout.sources, layout.repeats, layout.restore = merged.firsts, merged.repeats, merged.restore

@@ -18,7 +18,8 @@ _MOST_PROBES = 16
 _MOST_SLOTS, _SINGLE = 1 << 20, np.empty(0, np.int32)
 _AHEAD = 12
 """Rows between asking for a table entry and needing it."""
-_LEAST_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 32, 64
+_LEAST_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 16, 64
+"""More parts leave more to the second merge: on a photo and two cores, 32 took a tenth longer in all."""
 
 
 class DistinctRows(NamedTuple):

@@ -37,7 +37,8 @@ def test_sorting_is_stable_in_any_number_of_parts(n_threads, monkeypatch):
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.float32, np.float64])
 def test_a_large_array_by_columns_is_read_by_rows(dtype):
     X = np.asfortranarray(RNG.integers(3, size=(6001, 37)).astype(dtype))
-    assert (rows := as_matrix(X)).flags.c_contiguous
+    rows = as_matrix(X)
+    assert rows.flags.c_contiguous
     assert_array_equal(rows, X, strict=True)
 
 

@@ -38,8 +38,9 @@ _TIERS: list[list[type[Engine]]] = [[RowwiseEngine], _NAMED[:2], [*_NAMED[2:], S
 USUAL_PASSES = 20
 _REVIEWS = frozenset({1, 3, 8, 20})
 """An engine is judged after this many assignments."""
-_SWITCH_MARGIN = 1.1
-"""Another engine must promise to be this much faster, because a promise is only a guess."""
+_SWITCH_MARGIN, _GROWING_DOUBT = 1.1, 1.4
+"""Another engine must promise to be this much faster, because a promise is only a guess. Each switch shows that guesses
+fail on these rows, and raises the margin by the second factor."""
 _TRIAL_ROWS = 2048
 """Of a large input that is labeled once, this many rows go first, to show whether the engine suits the data."""
 
@@ -58,6 +59,7 @@ class Assigner:
         self.job, self._forced, self._special = Job(rows, compiled), ENGINES.get(algorithm), special
         self.horizon = USUAL_PASSES if rows.repeated else 1
         """Assignments that an engine's set-up is spread over."""
+        self._margin = _SWITCH_MARGIN
         self.age = 0
         """Assignments that the engine has made. Setting it to 0 starts afresh, as another k requires."""
 
@@ -80,7 +82,7 @@ class Assigner:
         if best is kind or kind not in prices:
             return best
         staying = prices[kind].each * self.horizon if self.job.rows.repeated else prices[kind].over(1)
-        return best if _SWITCH_MARGIN * prices[best].over(self.horizon) < staying else kind
+        return best if self._margin * prices[best].over(self.horizon) < staying else kind
 
     def _first_kind(self, centers: Centers) -> type[Engine]:
         kind, rows, compiled = self._forced or self._cheapest()[0], self.job.rows, self.job.compiled
@@ -108,7 +110,8 @@ class Assigner:
             self.engine = special or self._started(self._first_kind(centers))
         elif self.age in _REVIEWS and self.engine.replaceable and not self._forced:
             kind = self._successor(self.engine, self.age)
-            self.engine = self.engine if kind is type(self.engine) else self._started(kind)
+            if kind is not type(self.engine):
+                self.engine, self._margin = self._started(kind), self._margin * _GROWING_DOUBT
         self.age += 1
         self.engine.assign(centers)
         return self.engine.labels

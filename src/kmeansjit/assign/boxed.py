@@ -13,6 +13,8 @@ from kmeansjit.costs import SQUARED, Centers, CompiledMetric, nearest_in_tile
 
 MOST_BOXED_FEATURES = 12
 """With more, boxes rule out almost nothing."""
+_NEIGHBORS_BY_FEATURE, _BOXY_FEATURES = 1.5, 5
+"""A tile's candidates grow by about this factor with each feature, and by its square past so many."""
 _squared_tile = SQUARED.of_tile
 
 
@@ -102,7 +104,8 @@ class BoxedEngine(Engine):
         d, k = job.d, job.k
         if not job.rows.kept or d > MOST_BOXED_FEATURES:
             return None
-        guess = min(k, 1.5**d * (1 + LANES * k / job.n) ** 0.7)  # more neighbors in more dimensions, and in wide tiles
+        neighbors = _NEIGHBORS_BY_FEATURE ** (d + max(d - _BOXY_FEATURES, 0))
+        guess = min(k, neighbors * (1 + LANES * k / job.n) ** 0.7)  # wide tiles have more
         each = _cycles(d, k, k * job.counted[cls] if cls in job.counted else guess)
         return Price(sorting_cycles(job) + PRICES.boxed_pack_value * d, job.call / 8 + each)
 

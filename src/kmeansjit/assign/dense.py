@@ -126,7 +126,7 @@ def screen_tiles(
     for tile in range(start, stop):
         first, unsure = tile * LANES, 0
         if not only_marked or ambiguous.marks[tile]:
-            nearest, clear = _screen_tile(tiling.tiles, tile_at(table, tiling, worker, tile), codes)
+            nearest, clear = _screen_tile(tiling.tiles, tile_at(tiling, table, worker, tile), codes)
             count = min(table.n - first, LANES)
             simd.store_first(labels, first, count, nearest)
             unsure = ~clear & ((1 << count) - 1)

@@ -1,6 +1,7 @@
 """The ``direct`` engine: the reference cost of each row to each center, a tile of rows at a time."""
 
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.rowwise import rowwise_cycles
 from kmeansjit.assign.scaling import Scaling, unscaled
-from kmeansjit.assign.tiles import Tiling, tile_at
+from kmeansjit.assign.tiles import Packed, Tiling, tile_at
 from kmeansjit.compiler import LANES, Array, Op, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import ceil_div, padded_range
 from kmeansjit.contracts import Floats, Indices
@@ -32,7 +33,7 @@ def label_tiles(
     costs: Array,
 ) -> None:
     """Labels by the reference cost. ``costs`` gets each row's lowest, unless it is empty."""
-    t, first = tile_at(table, tiling, worker, tile), tile * LANES
+    t, first = tile_at(tiling, table, worker, tile), tile * LANES
     nearest, least = nearest_in_tile(cost, tiling.tiles, t, centers, picks, len(centers.values))
     count = min(table.n - first, LANES)
     simd.store_first(labels, first, count, nearest)
@@ -62,8 +63,9 @@ def are_few(table: Table, compiled: CompiledMetric, k: int) -> bool:
 def label_few(table: Table, compiled: CompiledMetric, centers: Centers) -> tuple[Indices, Floats]:
     """With each row's cost."""
     scaling, picks = _unchanging(0 if compiled.sparse else table.d, len(centers.values))
-    tiles = table if compiled.sparse else np.empty((1, table.d, LANES), exact_dtype(table))
-    tiling = Tiling(tiles, scaling, True, False)
+    tiling: Any = Packed(table)
+    if not compiled.sparse:
+        tiling = Tiling(np.empty((1, table.d, LANES), exact_dtype(table)), scaling, True, False)
     found = np.empty(table.n, np.int32), np.empty(table.n)
     label_tiles.using(compiled.cost.of_tile)(ceil_div(table.n, LANES), 1, table, tiling, centers, picks, *found)
     return found

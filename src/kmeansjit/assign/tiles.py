@@ -28,6 +28,12 @@ class Tiling(NamedTuple):
     kept: bool
 
 
+class Packed(NamedTuple):
+    """Stands in for a ``Tiling`` whose tiles are all there, so that no packing is compiled."""
+
+    tiles: Array
+
+
 @helper
 def pack_tile(table: Dense, first: int, scaling: Scaling, tiles: Array, t: int) -> None:
     """Tile ``t`` takes the rows from ``first`` on. Lanes past the table's end repeat its last row."""
@@ -64,7 +70,7 @@ def pack_tile(table: Dense, first: int, scaling: Scaling, tiles: Array, t: int) 
 
 
 @helper
-def _packed_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
+def _packing_at(tiling: Tiling, table: Dense, worker: int, tile: int) -> int:
     """Where a tile is stored, packing it first if need be."""
     t = tile if tiling.kept else worker
     if tiling.fresh:
@@ -73,7 +79,7 @@ def _packed_at(table: Dense, tiling: Tiling, worker: int, tile: int) -> int:
 
 
 @helper
-def _sparse_at(table: Sparse, tiling: Tiling, worker: int, tile: int) -> int:
+def _packed_at(tiling: Packed, table: Any, worker: int, tile: int) -> int:
     return tile
 
 
@@ -87,14 +93,14 @@ def _count_sparse(table: Sparse) -> int:
     return (table.n + LANES - 1) // LANES
 
 
-tile_at = overloaded(_packed_at, Sparse, _sparse_at)
+tile_at = overloaded(_packing_at, Packed, _packed_at)
 count_tiles = overloaded(_count_packed, Sparse, _count_sparse)
 """Sparse rows stand in for their own tiles."""
 
 
 @kernel
 def pack_tiles(tile: int, worker: int, table: Dense, tiling: Tiling) -> None:
-    tile_at(table, tiling, worker, tile)
+    tile_at(tiling, table, worker, tile)
 
 
 def in_panels(values: NDArray[Any], dtype: Any) -> NDArray[Any]:

@@ -32,7 +32,7 @@ _MOST_DEPTH, _DEPTH_SHARE = 16, 4
 def _center_form(metric: Metric) -> CenterForm | None:
     rule = metric.center
     if type(rule) in {centers.Mean, centers.NormalizedMean}:
-        return CenterForm(float(getattr(rule, "radius", 0)))
+        return CenterForm(radius := float(getattr(rule, "radius", 0)), pieces.normalize if radius else None)
     if type(rule) is centers.Median:
         return CenterForm(piece=pieces.find_medians)
     if type(rule) is not centers.Compiled or (n_args := arity(rule.function)) > 3 + (metric.params is not None):
@@ -86,7 +86,7 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     if refiner is line_optimum:
         seeding, n_trials = solve_line, 0
     depth, patience = (min(max(k // _DEPTH_SHARE, 1), _MOST_DEPTH), 2 + swaps.patience) if swaps and k > 1 else (0, 0)
-    plain_means = compiled.euclidean and not (center.piece or center.radius)
+    plain_means = compiled.euclidean and not center.piece
     settings = Settings(
         k,
         1 if refiner is line_optimum else plan.n_init,

@@ -5,6 +5,7 @@ has a public counterpart of each public function here.
 """
 
 import copy
+import gc
 import operator
 import pickle
 import sys
@@ -16,7 +17,19 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba import types
-from numba.core import cgutils, compiler, lowering, targetconfig, typed_passes, untyped_passes
+from numba.core import (
+    analysis,
+    cgutils,
+    compiler,
+    interpreter,
+    ir,
+    ir_utils,
+    lowering,
+    ssa,
+    targetconfig,
+    typed_passes,
+    untyped_passes,
+)
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
@@ -32,6 +45,23 @@ from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, extent
 
 class _PlainLower(lowering.Lower):
     """Plain code counts no references, so nothing has to happen when a variable dies."""
+
+    def _find_singly_assigned_variable(self) -> None:
+        """These get no stack slot. Numba takes only those that stay in one block, and LLVM is slow to remove slots."""
+        dominators = analysis.compute_cfg_from_blocks(self.blocks).dominators()
+        homes: dict[str, int | None] = dict.fromkeys(analysis.must_use_alloca(self.blocks))
+        for offset, block in self.blocks.items():
+            for name in (assignment.target.name for assignment in block.find_insts(ir.Assign)):
+                homes[name] = None if name in homes else offset
+        for offset, names in analysis.compute_use_defs(self.blocks).usemap.items():
+            for name in names:
+                if (home := homes.get(name)) is None or home >= offset or home not in dominators.get(offset, ()):
+                    homes[name] = None
+        self._singly_assigned_vars = {name for name, home in homes.items() if home is not None}
+        self._blk_local_varmap: dict[str, Any] = {}
+
+    def pre_block(self, block: Any) -> None:
+        self._cur_ir_block = block
 
     def delvar(self, name: str) -> None:
         pass
@@ -52,13 +82,48 @@ class _PlainLowering(typed_passes.NativeLowering):
     _name, lowering_class = "kmeansjit_lowering", _PlainLower
 
 
+class _PlainInterpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, func_ir: Any) -> Any:
+        """Numba's rewrites are for ``with``, ``try``, dicts and starred arguments."""
+        return func_ir
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _PlainTranslation(untyped_passes.TranslateByteCode):
+    _name = "kmeansjit_translation"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = _PlainInterpreter(state.func_id).interpret(state.bc)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _PlainSSA(untyped_passes.ReconstructSSA):
+    """This and the next leave out the search for variables' lifetimes, which only counting references needs."""
+
+    _name = "kmeansjit_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _PlainStripPhis(typed_passes.PreLowerStripPhis):
+    _name = "kmeansjit_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        return True
+
+
 _PLAIN_PASSES = (
-    untyped_passes.TranslateByteCode,
+    _PlainTranslation,
     untyped_passes.FixupArgs,
-    untyped_passes.IRProcessing,
-    untyped_passes.ReconstructSSA,
+    _PlainSSA,
     typed_passes.NopythonTypeInference,
-    typed_passes.PreLowerStripPhis,
+    _PlainStripPhis,
     typed_passes.AnnotateTypes,
     _PlainLowering,
     typed_passes.NoPythonBackend,
@@ -72,6 +137,16 @@ class _PlainCompiler(compiler.CompilerBase):
             passes.add_pass(one)
         passes.finalize()
         return [passes]
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compiling makes millions of objects that last until it ends, so looking for garbage meanwhile is wasted."""
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class _LinkOnly(JITCodeLibrary):

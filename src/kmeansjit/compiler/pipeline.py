@@ -16,7 +16,8 @@ def compile_for_inlining(
 ) -> Any:
     """Numba's compile result, with no fast math, allocation or arithmetic error: rounding is what the source says.
 
-    A ``plain`` function has no negative array index, closure of its own, ``with``, ``raise`` or dead branch.
+    A ``plain`` function has no negative array index, closure of its own, starred argument, ``with``, ``raise`` or dead
+    branch.
     """
     jitted = njit(forceinline=always, error_model="numpy", _nrt=False, no_cpython_wrapper=True)(function)
     jitted.compile(args)

@@ -39,19 +39,21 @@ _LONGEST_CALL = 1e8
 
 
 class Sweep(NamedTuple):
-    """What a pass over the rows reads. ``boxes`` may be empty. ``lists`` is (workers, 4, centers + STRIP) scratch.
+    """What a pass over the rows reads. Unless ``boxed``, ``boxes`` may be 0, which spares compiling their tests.
+    ``lists`` is (workers, 4, centers + STRIP) scratch.
 
     ``tried``, unless empty, keeps each candidate's costs by row, so that adding the best need not take them again.
     An item of a pass is ``item_nodes`` nodes of one part.
     """
 
     tiles: Array
-    boxes: Boxes
+    boxes: Boxes | int
     nearest: NearestCosts
     everyone: Array
     lists: Array
     tried: Array
     item_nodes: int
+    boxed: bool
 
 
 def nodes_in_item(n_nodes: int) -> int:
@@ -62,10 +64,11 @@ def nodes_in_item(n_nodes: int) -> int:
 
 
 @helper
-def _mark_unimproved(
-    boxes: Array, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
+def _mark_in_boxes(
+    both: Boxes, of_tiles: bool, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
 ) -> int:
     """Mark, for each pick, the boxes in which it lowers no row's cost. Returns the marks that all picks share."""
+    boxes = both.of_tiles if of_tiles else both.of_nodes
     shared = -1
     for p in range(count):
         total = simd.full(FAN, 0.0)
@@ -79,27 +82,35 @@ def _mark_unimproved(
     return shared
 
 
+@helper
+def _mark_none(
+    both: int, of_tiles: bool, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
+) -> int:
+    return 0
+
+
+_mark_unimproved = overloaded(_mark_none, Boxes, _mark_in_boxes)
+
+
 @kernel
 def cover_tiles(cost: Op, item: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
     """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[item]``."""
-    (tiles, boxes, nearest, everyone, lists, tried, size), k = sweep, len(centers.values)
+    (tiles, boxes, nearest, everyone, lists, tried, size, _), k = sweep, len(centers.values)
     part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k + STRIP):
         for_tile[p] = p if p < k else 0
     for p in range(k):
         gains[item, p] = 0
-    boxed, count, n_near, idle_nodes, idle_tiles = len(boxes.of_nodes) > 0, k, k, 0, 0
+    boxed, count, n_near, idle_nodes, idle_tiles = sweep.boxed, k, k, 0, 0
     if boxed:
-        idle_nodes = _mark_unimproved(boxes.of_nodes, part, nearest.node_peak, centers, everyone, k, node_marks)
+        idle_nodes = _mark_unimproved(boxes, False, part, nearest.node_peak, centers, everyone, k, node_marks)
     for node in range(item * size, min((item + 1) * size, (count_tiles(tiles) + FAN - 1) // FAN)):
         if idle_nodes >> node % FAN & 1:
             continue
         if boxed:
             n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
-            idle_tiles = _mark_unimproved(
-                boxes.of_tiles, node, nearest.tile_peak, centers, for_node, n_near, tile_marks
-            )
+            idle_tiles = _mark_unimproved(boxes, True, node, nearest.tile_peak, centers, for_node, n_near, tile_marks)
         for t in range(node * FAN, min((node + 1) * FAN, count_tiles(tiles))):
             if idle_tiles >> t % FAN & 1:
                 continue
@@ -206,7 +217,9 @@ class TileCoverage(KeptCoverage):
             self._capacity, size = count, nodes_in_item(len(self._running) * (4 if layout.in_order else 1))
             lists = per_worker(workers_for(n * each), (4, count + STRIP), np.int32)
             tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
-            self._sweep = Sweep(tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, size)
+            self._sweep = Sweep(
+                tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, size, layout.in_order
+            )
             self._n_items = ceil_div(len(self._running), size)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * each

@@ -28,7 +28,6 @@ from kmeansjit.update.sums import (
     WEIGHT,
     Sums,
     move_rows,
-    normalize_means,
     report_clusters,
     restart_clusters,
     rows_in_part,
@@ -210,8 +209,6 @@ def _update(run: _Run) -> tuple[float, bool]:
         call_linked(method.center, k, problem, means)
         problem.arena[0] = mark
     for j in range(k):
-        if method.radius:
-            normalize_means(j, 0, means, problem.centers, method.radius, means)
         shift += cost_between(problem, means, j, j) if run.schedule.rules & READS_SHIFT else 0.0
     size = k * problem.table.d
     for at in range(0, size, CHUNK):
@@ -235,8 +232,7 @@ def lloyd(stop: Op, clusters: Clusters, k: int, schedule: Schedule, history: Arr
         for j in range(k):
             saved += clusters.report[WEIGHT, j] * _squared_distance(clusters.means, j, clusters.problem.centers, j)
         simd.copy_into(simd.span(clusters.problem.centers, 0, k, clusters.means.shape[1]), clusters.means)
-        ending = Ending(
-            ending.inertia - min(saved / (schedule.stride - 1) ** 2, ending.inertia), ending.n_iter, ending.fired
-        )
+        saved /= (schedule.stride - 1) * (schedule.stride - 1)
+        ending = Ending(ending.inertia - min(saved, ending.inertia), ending.n_iter, ending.fired)
     arena[0] = mark
     return ending

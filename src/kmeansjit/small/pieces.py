@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kmeansjit.assign.boxes import FAN, Boxes
+from kmeansjit.assign.boxes import FAN
 from kmeansjit.assign.dense import GRID, Ambiguous, quantize_grid, screen_tiles
 from kmeansjit.assign.direct import label_tiles
 from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
 from kmeansjit.assign.sparse import label_all, with_norms
-from kmeansjit.assign.tiles import Tiling, count_tiles, pack_tiles
+from kmeansjit.assign.tiles import Packed, Tiling, count_tiles, pack_tiles
 from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, share, shared_stride, simd
 from kmeansjit.compiler.intrinsics.launch import call_row_function
 from kmeansjit.costs import Centers, nearest_in_tile
@@ -25,6 +25,7 @@ from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, ref
 from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows, nodes_in_item
 from kmeansjit.small.problem import Problem, uniform
 from kmeansjit.update.medians import cluster_medians
+from kmeansjit.update.sums import normalize_means
 
 MOST_KEPT_TRIALS = 6
 _nodes_in_item = helper(nodes_in_item)
@@ -98,9 +99,16 @@ def label_sparse_rows(k: int, problem: Problem) -> None:
 def label_by_screen(k: int, problem: Problem) -> None:
     """As the ``dense`` engine does. With k = 0, it packs the tiles."""
     (tiles, none), table, arena, d = euclidean_form(problem), problem.table, problem.arena, problem.table.d
-    team, tiling = problem.team, Tiling(tiles, problem.scaling, k == 0, True)
+    team, tiling = problem.team, Packed(tiles)
     if not k:
-        share(team, len(tiles), shared_stride(LANES * 2 * d), pack_tiles, table, tiling)
+        share(
+            team,
+            len(tiles),
+            shared_stride(LANES * 2 * d),
+            pack_tiles,
+            table,
+            Tiling(tiles, problem.scaling, True, True),
+        )
         return
     words = simd.allocate(arena, np.float32, (k + GRID - 1) // GRID * GRID, d + 1)
     for at in range(k * (d + 1), words.size):
@@ -197,13 +205,12 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     simd.fill(chosen, -1)
     running = simd.allocate(arena, np.float64, n_nodes)
     gains = simd.allocate(arena, np.float64, (n_nodes + size - 1) // size, n_trials)
-    no_boxes = simd.span(zeros, 0, 0, 0, 0, 0)
     lists = simd.allocate(arena, np.int32, team.n_workers, 4, n_trials + 2 * STRIP)
     norms = simd.allocate(arena, np.float64, NORM_PARTS, n_trials)
     trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
     n_kept = n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0
     tried = simd.allocate(arena, centers.values, n_kept, count_tiles(tiles) * LANES)
-    sweep = Sweep(tiles, Boxes(no_boxes, no_boxes), nearest, everyone, lists, tried, size)
+    sweep = Sweep(tiles, 0, nearest, everyone, lists, tried, size, False)
     stride = shared_stride(size * NODE_ROWS * (4 + (n_trials + 3) * d / LANES))
     add_best_rows(cost, 0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
@@ -221,6 +228,12 @@ def _by_cluster(k: int, problem: Problem) -> tuple[Array, Array]:
     simd.fill(starts, 0)
     sort_by_key(0, 0, problem.labels, starts, order)
     return order, starts
+
+
+@helper
+def normalize(k: int, problem: Problem, means: Array) -> None:
+    for j in range(k):
+        normalize_means(j, 0, means, problem.centers, problem.method.radius, means)
 
 
 @helper

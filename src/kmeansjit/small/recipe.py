@@ -41,7 +41,7 @@ _pinned: dict[Any, Callable[..., Any]] = {}
 
 
 class CenterForm(NamedTuple):
-    """A center rule in compiled form: means, scaled to any ``radius``, or else what a ``piece`` makes of each cluster.
+    """A center rule in compiled form: means, or what a ``piece`` makes of those or of each cluster.
 
     ``function`` is the address of an author's center function, and what keeps it alive.
     """

@@ -91,7 +91,8 @@ def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> 
     rules, tol, max_iter, stride = settings.rough
     rough = Schedule(rules, tol, max_iter, stride if problem.table.n > _PATIENT_ROWS else 1.0)
     simd.copy_into(best, centers)
-    patience = settings.patience + min(_PATIENT_ROWS**2 // problem.table.n**2, _MOST_PATIENCE)
+    n = problem.table.n
+    patience = settings.patience + min(_PATIENT_ROWS * _PATIENT_ROWS // (n * n), _MOST_PATIENCE)
     while idle < patience and inertia > 0:
         mark, k_now = arena[0], k + depth
         if halving and idle > 1:  # a random swap (Fränti and Kivijärvi, 2000)

@@ -147,7 +147,7 @@ def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history
     problem, method = clusters.problem, settings.method
     ending = _search(stop, clusters, settings, start, history)
     for at in range(shown.size):
-        if not simd.read(problem.centers, at) ** 2 < LARGEST_SQUARES:
+        if not simd.read(problem.centers, at) * simd.read(problem.centers, at) < LARGEST_SQUARES:
             return Ending(np.nan, 0, 0)
     seeded, inertia = method.add_centers and not method.cost, ending.inertia
     if not inertia < np.inf or (seeded and _too_fine(problem, settings.k, inertia, clusters.total_weight)):
@@ -218,6 +218,6 @@ def seed_problem(
     if problem.scaling.scale > 0:
         seed_random(problem.random, seed, 0)
         call_linked(method.add_centers, len(out), problem, 0, n_trials)
-        inertia = problem.costs[0] / problem.scaling.scale**2
+        inertia = problem.costs[0] / (problem.scaling.scale * problem.scaling.scale)
         if 0 < problem.costs[0] < _LARGEST_SEEDED * weight and not _too_fine(problem, len(out), inertia, weight):
             simd.copy_into(out, problem.labels)

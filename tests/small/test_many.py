@@ -214,7 +214,7 @@ X = np.random.default_rng(0).random((20_000, 8))
 first = kmeansjit.kmeans_many([X[:50]], 3, random_state=0)
 try:
     print(flush=True)
-    kmeansjit.kmeans_many(np.broadcast_to(X, (500, *X.shape)), 256, effort="thorough")
+    kmeansjit.kmeans_many(np.broadcast_to(X, (1500, *X.shape)), 256, effort="thorough")
 except KeyboardInterrupt:
     print(kmeansjit.kmeans_many([X[:50]], 3, random_state=0).inertia == first.inertia)
 """

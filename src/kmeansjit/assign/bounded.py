@@ -356,7 +356,8 @@ class BoundedEngine(Engine):
         if self._ties_stale:  # a tile is skipped if its centers have not moved
             self._margins.center_shift[:] += np.float32(1e-37)
         quantize = quantize_rows.using(scorer.quantize_row)
-        quantize.each(self.k, quantizing_cycles(self.table.d), dense(values), tiles.scaling, self._codes, self._spare)
+        stride = stride_for(quantizing_cycles(self.table.d))
+        quantize(self.k, len(self._spare), dense(values), tiles.scaling, self._codes, self._spare, stride=stride)
         separation = _SQUARED_SEPARATION if compiled.euclidean else _term_separation(compiled.to_output)
         assign_tiles.using(scorer.score, scorer.lower_bound, *separation, compiled.cost.of_row)(
             self._n_parts, self._n_workers, self.table, centers, tiles, self._codes, self._margins, self._scratch,

@@ -170,6 +170,8 @@ def fit_problems(
     status: Array,
 ) -> None:
     """``status``, unless empty, has a flag that cancels the work, and then each worker's count of problems done."""
+    if len(status) and status[0]:
+        return
     k, d, width = settings.k, batch.rows.d, out.summaries.shape[1]
     b, first, problem = load(team, batch, item, worker, k + settings.depth, settings.method)
     summary, shown = simd.span(out.summaries, b * width, width), simd.span(out.centers, b * k * d, k, d)

@@ -5,7 +5,7 @@ from typing import Any
 from kmeansjit import options
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
-from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.arrays import as_matrix, is_sparse
 from kmeansjit.data.subsets import take
 from kmeansjit.data.table import table_of
 from kmeansjit.options import DEFAULT_TOL, Options
@@ -94,4 +94,6 @@ def kmeans_plusplus(
     indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:
         indices = input_rows[indices]
+    if is_sparse(X):
+        return X.tocsr()[indices].toarray().astype(rows.dtype), indices
     return take(table_of(as_matrix(rows.on_host(X))), indices).astype(rows.dtype), indices

@@ -25,6 +25,10 @@ from kmeansjit.contracts import (
 from kmeansjit.contracts.clock import time_left, until
 from kmeansjit.seeding.sampling import unforeseen_cost
 
+STRIDE = 1.75
+"""From 1.5 to 1.9, strides saved a fifth to two fifths of the iterations on seven real tables, at no higher inertia."""
+_CRAWLING = 0.2
+"""Centers crawl if an iteration gains at least this share of what the one before gained."""
 _MOST_REPAIRS = 5
 """Each finds the rare rows on one scale of distance. Heavy tails take two or three."""
 _FUTILE_REFILLS = 2
@@ -36,8 +40,8 @@ _SETTLING_ROUNDS = 8
 class Schedule(NamedTuple):
     """When Lloyd's iterations end. ``rules`` mean convergence; ``max_iter`` and ``deadline`` do not.
 
-    With a ``stride`` over 1, plain means are overshot by that factor, but for the last update. Any stride below 2 still
-    lowers the inertia, and where centers crawl it saves iterations (over-relaxation). Only the compiled loop takes it.
+    With a ``stride`` over 1, Euclidean means are overshot by that factor, but for the last update. Any stride below 2
+    still lowers the inertia, and where centers crawl it saves iterations (over-relaxation).
     """
 
     rules: Mapping[str, StoppingRule]
@@ -119,10 +123,22 @@ def closing_passes(rows: Rows) -> int:
     return 1 if rows.one_block else 4
 
 
+def _next_start(progress: Progress, history: list[Iteration], stride: float) -> Floats:
+    """Trimmed rows are chosen anew whenever centers are not the means, which would cost more than a stride saves."""
+    if stride == 1 or len(history) < 3 or not (rows := progress.rows).metric.is_euclidean or rows.cutoff < math.inf:
+        return progress.centers
+    first, second, third = (line.inertia for line in history[-3:])
+    if second - third < _CRAWLING * (first - second) or not progress.step.any_changed:
+        return progress.centers
+    rule = rows.metric.center
+    assert isinstance(rule, CenterRule)
+    return rule.overshoot(progress.previous, progress.centers, stride)
+
+
 def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
     """Lloyd's algorithm from these centers. Under a deadline, it leaves time to label the rows once more."""
     history: list[Iteration] = []
-    inertia, refilled, futile = math.inf, None, 0
+    inertia, refilled, futile, overshot = math.inf, None, 0, False
     deadline = min(schedule.deadline, (began := time.monotonic()) + time_left())
     rows.expect(schedule.max_iter + 1)
     while True:
@@ -138,7 +154,8 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
         inertia, refilled = step.inertia, None if centers is updated else step
         if schedule.observer is not None:
             schedule.observer(progress)
-        if refilled is None:  # a run that has just refilled a cluster has not converged
+        # A run that has just refilled a cluster has not converged, and labels that hold past the means prove nothing.
+        if refilled is None and (step.any_changed or not overshot):
             for name, rule in schedule.rules.items():
                 if rule(progress):
                     return Run(centers, step, name, True, history)
@@ -146,7 +163,8 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
             return Run(centers, step, "max_iter", False, history)
         if (now := time.monotonic()) + (1 + closing_passes(rows)) * (now - began) >= deadline:
             return Run(centers, step, "time", False, history)
-        began = now
+        centers = _next_start(progress, history, schedule.stride) if refilled is None else centers
+        began, overshot = now, centers is not progress.centers
 
 
 def _inertia(run: Run) -> float:

@@ -18,7 +18,7 @@ from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
-from kmeansjit.driver import Plan, Schedule, closing_passes
+from kmeansjit.driver import STRIDE, Plan, Schedule, closing_passes
 from kmeansjit.options import Options
 from kmeansjit.small.recipe import SMALL_CYCLES, TEAM_CYCLES, Recipe, iteration_cycles
 
@@ -179,7 +179,7 @@ class _Auto:
 
     def schedules(self, schedule: Schedule) -> tuple[Schedule, Schedule, bool]:
         """For the last run and for the rough ones, and whether the last is over all rows."""
-        rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False)
+        rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False, stride=STRIDE)
         finish = not self.draft or self.sized
         if not options.is_auto(self.given.stop):
             return schedule, rough, finish
@@ -187,11 +187,11 @@ class _Auto:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
                 return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
             _, tol, stride = (
-                _SMALL_DRAFTS[self.given.n_clusters > _MANY_CLUSTERS] if self.small else (None, rough.tol, 1.0)
+                _SMALL_DRAFTS[self.given.n_clusters > _MANY_CLUSTERS] if self.small else (None, rough.tol, STRIDE)
             )
             schedule = schedule._replace(rules=SLOWING, tol=tol, stride=stride)
         elif self.effort.ending == "crawl" and self.refine is not None and schedule.tol:
-            schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl})
+            schedule = schedule._replace(rules={**schedule.rules, "crawl": crawl}, stride=1.0 if self.small else STRIDE)
         return schedule, rough, finish
 
 

@@ -1,12 +1,22 @@
 """Fills panels: ``LANES`` quantized centers, or rows, side by side in SIMD lanes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.assign.quantize import FAR_CENTER, FAR_ROW, SQUARE, STATS, UNIT, Codes, row_scratch
+from kmeansjit.assign.quantize import (
+    BYTES_IN_RUNS,
+    FAR_CENTER,
+    FAR_ROW,
+    RUN_STEPS,
+    SQUARE,
+    STATS,
+    UNIT,
+    Codes,
+    row_scratch,
+)
 from kmeansjit.assign.scaling import Scaling, unscaled
 from kmeansjit.assign.scorers import SPARSE, Panels, Scorer
 from kmeansjit.assign.tiles import pack_tile
@@ -20,11 +30,18 @@ _LARGEST_SHIFT = 1e37
 """More than any finite bound, yet it never makes NaN of an infinite one."""
 
 
+class Filling(NamedTuple):
+    """Scratch for ``fill_panels``: ``LANES`` rows of ``codes`` for each worker, and one row of floats."""
+
+    codes: Codes
+    row: Array
+    unscaled: Scaling
+
+
 @kernel
-def fill_panels(
-    quantize: Op, p: int, worker: int, centers: Dense, panels: Panels, codes: Codes, unscaled: Scaling, scratch: Array
-) -> None:
-    """Quantize panel ``p``'s members, by way of ``codes``, which has ``LANES`` rows for each worker."""
+def fill_panels(quantize: Op, p: int, worker: int, centers: Dense, panels: Panels, filling: Filling) -> None:
+    """Quantize panel ``p``'s members, and transpose them into it."""
+    codes, scratch, unscaled = filling
     base, (n_rows, stride), last = worker * LANES, codes.words.shape, len(panels.members) - 1
     rows = Dense(codes.words, centers.weights, centers.scales[:0], n_rows, stride)  # codes are scaled already
     for lane in range(LANES):
@@ -48,14 +65,16 @@ def _bound_shifts(
     center_shift[j] = distance if distance < _LARGEST_SHIFT else _LARGEST_SHIFT
 
 
-def _words(scorer: Scorer, count: int, d: int, allocate: Any = np.empty) -> Any:
-    """(count, steps + 1). Integer codes are packed into int32."""
+def _words(scorer: Scorer, count: int, d: int, allocate: Any = np.empty, in_runs: bool = False) -> Any:
+    """(count, steps + 1), or with one more for each run. Integer codes are packed into int32."""
     steps = ceil_div(d, max(4 // scorer.dtype.itemsize, 1))
-    return allocate((count, steps + 1), np.int32 if scorer.row_limit else scorer.dtype)
+    starters = ceil_div(steps, RUN_STEPS) if in_runs else 1
+    return allocate((count, steps + starters), np.int32 if scorer.row_limit else scorer.dtype)
 
 
 def row_codes(scorer: Scorer, n: int, d: int) -> Codes:
-    words, stats = _words(scorer, n, 0 if scorer.quantize_row is SPARSE.quantize_row else d), np.empty((n, STATS), "f4")
+    d = 0 if scorer.quantize_row is SPARSE.quantize_row else d
+    words, stats = _words(scorer, n, d, in_runs=BYTES_IN_RUNS and scorer.dtype == np.int8), np.empty((n, STATS), "f4")
     return Codes(words, words.view(scorer.dtype), stats, scorer.row_limit, 0, scorer.center_offset, FAR_ROW)
 
 
@@ -80,15 +99,20 @@ def panel_cycles(width: float, speed: float) -> float:
 
 
 class PanelSet:
-    """Panels with room for ``count`` points, and what it takes to fill and score them."""
+    """Panels with room for ``count`` points, and what it takes to fill and score them.
 
-    def __init__(self, scorer: Scorer, layout: Layout, compiled: CompiledMetric, count: int) -> None:
+    A team that fills them from compiled code gives its size as ``n_workers``.
+    """
+
+    def __init__(
+        self, scorer: Scorer, layout: Layout, compiled: CompiledMetric, count: int, n_workers: int = 0
+    ) -> None:
         d, n_panels = layout.table.d, ceil_div(count, LANES)
         self.scorer, self.width, self._compiled = scorer, row_width(layout.table), compiled
         self._cycles = LANES * (40 + 2 * d)
-        n_workers = min(workers_for(n_panels * self._cycles), n_panels)
-        self._codes = codes = center_codes(scorer, n_workers * LANES + 4, d)
-        self._spare = unscaled(d), row_scratch(n_workers, d)
+        n_workers = n_workers or min(workers_for(n_panels * self._cycles), n_panels)
+        codes = center_codes(scorer, n_workers * LANES + 4, d)
+        self.filling = Filling(codes, row_scratch(n_workers, d), unscaled(d))
         self.panels = Panels(
             aligned((n_panels, codes.words.shape[1] - 1, LANES), codes.words.dtype),
             aligned((n_panels, STATS, LANES), np.float32),
@@ -103,8 +127,14 @@ class PanelSet:
             self.panels.members[len(members) :] = -1
             self.panels.members[: len(members)] = members
         fill = fill_panels.using(self.scorer.quantize_center)
-        inputs, stride = (points, self.panels, self._codes, *self._spare), stride_for(self._cycles)
-        fill(len(self.panels.words), len(self._spare[1]), *inputs, stride=stride)
+        fill(
+            len(self.panels.words),
+            len(self.filling.row),
+            points,
+            self.panels,
+            self.filling,
+            stride=stride_for(self._cycles),
+        )
 
     def raw_scores(self, n_workers: int) -> Any:
         return aligned((n_workers, STRIP, LANES), np.float32, zeroed=True)

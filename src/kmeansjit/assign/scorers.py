@@ -96,35 +96,15 @@ def panel_stat(panels: Panels, p: int, stat: int) -> Lanes:
     return simd.load(panels.stats, (p * STATS + stat) * LANES, LANES)
 
 
-def dense_dots(multiply_add: Op, in_pairs: bool = False) -> Op:
-    """If ``in_pairs``, ``multiply_add`` can take two steps at once."""
-
-    def one_step(dots: Lanes, words: Array, at: int, codes: Array, starts: tuple[int, ...]) -> Lanes:
-        return multiply_add(dots, simd.load(words, at, LANES), simd.broadcast(codes, starts, LANES))
-
-    def singly(dots: Lanes, words: Array, p: int, codes: Array, starts: tuple[int, ...]) -> Lanes:
-        for s in range(words.shape[1]):
-            dots = step(dots, words, (p * words.shape[1] + s) * LANES, codes, simd.shifted(starts, s))
-        return dots
-
-    def by_pairs(dots: Lanes, words: Array, p: int, codes: Array, starts: tuple[int, ...]) -> Lanes:
-        steps, first = words.shape[1], p * words.shape[1] * LANES
-        if steps % 2:
-            dots = step(dots, words, first, codes, starts)
-        for s in range(steps % 2, steps, 2):
-            centers = simd.load(words, first + s * LANES, LANES)
-            later = simd.load(words, first + (s + 1) * LANES, LANES)
-            rows = simd.broadcast(codes, simd.shifted(starts, s), LANES)
-            dots = multiply_add(dots, centers, rows, later, simd.broadcast(codes, simd.shifted(starts, s + 1), LANES))
-        return dots
-
+def dense_dots(multiply_add: Op) -> Op:
     def score(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: int, spare: Array) -> Lanes:
-        starts = strip_starts(strip, panels.words.shape[1] + 1)
-        dots = simd.broadcast(codes.words, simd.shifted(starts, panels.words.shape[1]), LANES)
-        return simd.convert(all_steps(dots, panels.words, p, codes.words, starts), np.float32)
+        starts, n_steps = strip_starts(strip, codes.words.shape[1]), panels.words.shape[1]
+        dots = simd.broadcast(codes.words, simd.shifted(starts, n_steps), LANES)
+        for s in range(n_steps):
+            centers = simd.load(panels.words, (p * n_steps + s) * LANES, LANES)
+            dots = multiply_add(dots, centers, simd.broadcast(codes.words, simd.shifted(starts, s), LANES))
+        return simd.convert(dots, np.float32)
 
-    step = helper(one_step)
-    all_steps = helper(by_pairs if in_pairs else singly)
     return helper(score)
 
 

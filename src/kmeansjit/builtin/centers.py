@@ -11,6 +11,7 @@ from kmeansjit.compiler.authored import explained, routine
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Block, CenterRule, Floats
 from kmeansjit.contracts.metric import arity
+from kmeansjit.data.table import NOTHING
 from kmeansjit.update.sums import normalize_means
 
 type Means = tuple[Floats, Floats]
@@ -30,6 +31,13 @@ class Mean(CenterRule[Means]):
 
     def finish(self, summary: Means, centers: Floats) -> Floats:
         return summary[0]
+
+    def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
+        if type(self) not in {Mean, NormalizedMean}:  # a subclass may constrain its centers
+            return after
+        steps = after - before
+        steps *= stride - 1
+        return self.finish((np.add(steps, after, out=steps), NOTHING), after)
 
 
 @dataclass(frozen=True)

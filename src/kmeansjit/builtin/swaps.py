@@ -13,7 +13,7 @@ import numpy as np
 
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.contracts import Floats, Indices, Rows, Solution, Step, Survey, Trials
-from kmeansjit.driver import Schedule, lloyd
+from kmeansjit.driver import STRIDE, Schedule, lloyd
 
 _TRIED_SHARE = 0.4
 """Of the clusters, in each kind of trial. Half as many do as well for their time, but miss more."""
@@ -111,7 +111,9 @@ class SwapSearch:
     def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
         centers, k = solution.centers, len(solution.centers)
         max_iter = min(solution.max_iter, _RELAXING_ITERATIONS)
-        schedule = Schedule(SLOWING, _RELAXING_TOL, max_iter, solution.deadline, observer=solution.observer)
+        schedule = Schedule(
+            SLOWING, _RELAXING_TOL, max_iter, solution.deadline, observer=solution.observer, stride=STRIDE
+        )
         patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
         patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
         judged = min(max(k, _JUDGED_CLUSTERS[0]), _JUDGED_CLUSTERS[1])

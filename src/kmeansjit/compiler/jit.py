@@ -12,7 +12,6 @@ from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
 from kmeansjit.compiler.team import ALONE, Team, with_team
-from kmeansjit.compiler.threads import SHARED_CYCLES
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
@@ -36,10 +35,8 @@ def subroutine(function: Callable[..., Any]) -> Op:
     return helper(function, always=False)
 
 
-@helper
-def shared_stride(cycles: float) -> int:
-    """For ``share``: items of so many cycles to claim at a time. A job of fewer is not worth a launch."""
-    return 1 + int(SHARED_CYCLES / cycles)
+shared_stride = helper(threads.stride_for)
+"""For ``share``. A job of no more items than that is not worth a launch."""
 
 
 def overloaded(usual: Op, kind: type, special: Op) -> Op:

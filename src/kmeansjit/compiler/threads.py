@@ -73,7 +73,7 @@ def workers_for(cycles: float) -> int:
 
 def stride_for(cycles: float) -> int:
     """How many items of so many cycles a thread should claim at a time."""
-    return max(1, int(SHARED_CYCLES / cycles))
+    return 1 + int(SHARED_CYCLES / cycles)
 
 
 class ThreadLimit:

@@ -50,6 +50,13 @@ class CenterRule[Summary](ABC):
     def finish(self, summary: Summary, centers: Floats) -> Floats:
         """New centers. A cluster without rows keeps its old one."""
 
+    def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
+        """Centers up to ``stride`` times as far from ``before``, that cost no more than those under a Euclidean metric.
+
+        ``stride`` is below 2. Where centers crawl, starting the next iteration from these saves iterations.
+        """
+        return after
+
     def wants_another_pass(self, passes: int, before: Floats, after: Floats) -> bool:
         """An iterative rule returns True to be run again from ``after``, with the same labels."""
         return False

@@ -5,7 +5,8 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.contracts import Coverage
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import without_empty_columns
-from kmeansjit.data.table import Sparse, Table
+from kmeansjit.data.table import Dense, Sparse, Table
+from kmeansjit.seeding.inverted import InvertedCoverage
 from kmeansjit.seeding.pooled import PooledCoverage
 from kmeansjit.seeding.tiled import TileCoverage
 
@@ -14,7 +15,7 @@ _POOL_FROM_FEATURES = 20
 _FEW_VALUES_EACH = 8
 """With fewer stored values for each column, many columns are empty."""
 _POOL_FROM_VALUES, _POOL_FROM_STORED, _BOXES_FROM_ROWS = 150_000, 30_000, 30_000
-"""Smaller tables are done before the set-up of a pool or of boxes has paid."""
+"""Smaller tables are done before the set-up of a pool, an index or boxes has paid."""
 
 
 def _pools(table: Table, compiled: CompiledMetric) -> bool:
@@ -37,6 +38,8 @@ def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
     """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
     if not _pools(table := rows.table, compiled):
         return TileCoverage(table, rows.spatial() if _has_boxes(table, compiled) else rows, compiled)
-    if isinstance(table, Sparse) and len(table.values) < _FEW_VALUES_EACH * table.d:
-        rows = Layout(table := without_empty_columns(table))  # candidates are held densely
-    return PooledCoverage(table, rows, compiled)
+    if isinstance(table, Dense):
+        return PooledCoverage(table, rows, compiled)
+    return InvertedCoverage(
+        without_empty_columns(table) if len(table.values) < _FEW_VALUES_EACH * table.d else table, compiled
+    )

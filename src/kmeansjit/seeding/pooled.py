@@ -1,4 +1,4 @@
-"""k-means++ on wide or sparse rows: one pass over quantized rows bounds the costs to a pool of candidates."""
+"""k-means++ on wide rows: one pass over quantized rows bounds the costs to a pool of candidates."""
 
 from typing import NamedTuple
 
@@ -7,41 +7,70 @@ import numpy as np
 from kmeansjit.assign.boxes import FAN
 from kmeansjit.assign.grouped import BLOCK
 from kmeansjit.assign.layout import Layout
-from kmeansjit.assign.panels import PanelSet, panel_cycles, row_codes
+from kmeansjit.assign.panels import Filling, PanelSet, fill_panels, panel_cycles, row_codes
 from kmeansjit.assign.quantize import MOST_QUANTIZED_FEATURES, Codes, quantize_rows, row_scratch
-from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
+from kmeansjit.assign.scorers import FLOATS, Panels, Strip, squared_upper_bound
 from kmeansjit.assign.screened import INT8
-from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, simd, workers_for
+from kmeansjit.compiler import (
+    LANES,
+    STRIP,
+    Array,
+    Op,
+    Team,
+    helper,
+    kernel,
+    share,
+    shared_stride,
+    simd,
+    subroutine,
+    workers_for,
+)
 from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range
 from kmeansjit.compiler.target import BYTE_DOT
-from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs import Centers, CompiledMetric
-from kmeansjit.data.subsets import row_indices, take
-from kmeansjit.data.table import Table, dense, prefetch_row
-from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, refresh_node, refresh_tile
+from kmeansjit.contracts import Coverage, Floats, Indices
+from kmeansjit.costs import SQUARED, Centers, CompiledMetric
+from kmeansjit.data.subsets import copy_rows, row_indices
+from kmeansjit.data.table import NOTHING, Dense, prefetch_dense
+from kmeansjit.seeding.greedy import Greedy, GreedyCoverage, take_greedy_steps
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_node, refresh_tile
 
 _TRUSTED_SLACK = 0.25
 """A gain is estimated from its bounds only if they are closer than this share of the row's cost."""
 _POOL = 32
 """Candidates scored in one pass over the rows. It serves about three greedy steps."""
+_COVERED_NODES = 2
+"""Claimed at a time. Few of their rows are improved, but each of those may wait for memory."""
+_squared_row = SQUARED.of_row
 
 
 class Pool(NamedTuple):
-    """``panels`` holds the candidates. ``lower`` (panels, rows, LANES) bounds each row's cost to each from below, and
-    ``improvers`` (panels, rows) has a bit for each one that may lower the row's cost. ``rows`` is scratch."""
+    """The ``candidates`` are rows, with copies in ``centers`` and ``panels``. Each cost ``drawn_at`` when it was
+    drawn, and the first ``n_used[0]`` have had their turn. ``places`` lists those on trial.
 
-    table: Table
+    ``lower`` (panels, rows, LANES) bounds each row's cost to each from below, and ``improvers`` (panels, rows) has a
+    bit for each one that may lower the row's cost. The rest is scratch.
+    """
+
+    table: Dense
     codes: Codes
-    panels: Panels
     nearest: NearestCosts
+    candidates: Array
+    drawn_at: Array
+    n_used: Array
+    places: Array
+    centers: Centers
+    panels: Panels
     lower: Array
     improvers: Array
     rows: Array
+    everyone: Array
+    raw: Array
 
 
 @kernel
-def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool, everyone: Array, raw: Array) -> None:
-    (table, codes, panels, nearest, lower, improvers, _), scale = pool, pool.panels.scaling.scale
+def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool) -> None:
+    table, codes, nearest, _, _, _, _, _, panels, lower, improvers, _, everyone, raw = pool
+    scale = panels.scaling.scale
     first, size = node * NODE_ROWS, min(NODE_ROWS, table.n - node * NODE_ROWS)
     for at in range(0, size, STRIP):
         strip = Strip(first + at, first + at, everyone, 0, min(STRIP, size - at))
@@ -54,106 +83,166 @@ def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool, e
 
 
 @kernel
-def cover_from_pool(
-    cost: Op, node: int, worker: int, pool: Pool, centers: Centers, wanted: Array, commit: bool, gains: Array
-) -> None:
-    """Like ``cover_tiles``, for the candidates that have a bit in ``wanted`` (panels,).
+def cover_from_pool(node: int, worker: int, pool: Pool, places: Array, commit: bool, gains: Array) -> None:
+    """Like ``cover_tiles``, for the candidates at these places.
 
     Committed costs are exact. Gains only rank candidates, so the middle of close bounds serves for them.
     """
-    table, codes, panels, nearest, lower, improvers, rows = pool
+    table, codes, nearest, _, _, _, _, centers, panels, lower, improvers, rows, _, _ = pool
     first, to_scaled, mine = node * NODE_ROWS, panels.scaling.scale * panels.scaling.scale, rows[worker]
-    for j in range(gains.shape[1]):
-        gains[node, j] = 0
-    for p in range(len(wanted)):
-        count = 0
-        for i in range(first, min(first + NODE_ROWS, table.n) if wanted[p] else first):
-            mine[count] = i
-            count += improvers[p, i] & wanted[p] != 0
+    for trial in range(len(places)):
+        p, lane, count, saved = places[trial] // LANES, places[trial] % LANES, 0, 0.0
+        for start in range(first, min(first + NODE_ROWS, table.n), LANES):
+            found = simd.bits(
+                simd.load(improvers, p * improvers.shape[1] + start, LANES) * np.int32(1 << 31 - lane) < 0
+            )
+            while found:
+                mine[count], count = start + simd.lowest_bit(found), count + 1
+                found &= found - 1
         for m in range(count):
             i = mine[m]
-            mask = improvers[p, i] & wanted[p]
+            low, current = lower[p, i, lane], nearest.costs[i]
             if commit:
-                prefetch_row(table, mine[min(m + 2, count - 1)])
-            while mask:
-                lane = simd.lowest_bit(mask)
-                mask &= mask - 1
-                low, current, j = lower[p, i, lane], nearest.costs[i], p * LANES + lane
-                if low > current * to_scaled:
-                    continue
-                high = squared_upper_bound(low, codes, i, panels, p, lane)
-                trusted = not commit and high - low < _TRUSTED_SLACK * current * to_scaled
-                value = (low + high) / 2 / to_scaled if trusted else cost(table, i, centers, j)
-                if value < current and commit:
-                    nearest.costs[i] = value
-                gains[node, j] += nearest.weights[i] * max(current - value, 0.0)
+                prefetch_dense(table, mine[min(m + 2, count - 1)])
+            if low > current * to_scaled:
+                continue
+            high = squared_upper_bound(low, codes, i, panels, p, lane)
+            trusted = not commit and high - low < _TRUSTED_SLACK * current * to_scaled
+            value = (low + high) / 2 / to_scaled if trusted else _squared_row(table, i, centers, places[trial])
+            if value < current and commit:
+                nearest.costs[i] = value
+            saved += nearest.weights[i] * max(current - value, 0.0)
+        gains[node, trial] = saved
     if commit:
         for t in range(node * FAN, (node + 1) * FAN):
             refresh_tile(nearest, t)
         refresh_node(nearest, node)
 
 
-class PooledCoverage(KeptCoverage):
-    """Draws candidates ahead, and bounds all their costs in one pass over quantized rows.
+class _Search(NamedTuple):
+    """A scorer's ops, and what they work on."""
 
-    Costs only fall, so keeping a candidate with chance (cost now) / (cost when drawn) makes it a fair draw.
-    """
+    quantize: Op
+    score: Op
+    lower_bound: Op
+    team: Team
+    pool: Pool
+    filling: Filling
 
-    def __init__(self, table: Table, layout: Layout, compiled: CompiledMetric) -> None:
+
+@subroutine
+def _score(search: _Search) -> None:
+    quantize, score, lower_bound, team, pool, filling = search
+    values, none = pool.centers.values, pool.centers.norms
+    share(team, _POOL, shared_stride(20 + pool.table.d), copy_rows, pool.table, pool.candidates, values)
+    points = Dense(values, none, none, _POOL, pool.table.d)
+    share(team, _POOL // LANES, 1, fill_panels, quantize, points, pool.panels, filling)
+    share(team, (pool.table.n + NODE_ROWS - 1) // NODE_ROWS, 1, score_pool, score, lower_bound, pool)
+
+
+@helper
+def _draw(search: _Search, greedy: Greedy, step: int) -> None:
+    """Costs only fall, so keeping a candidate with chance (cost now) / (cost when drawn) makes it a fair draw."""
+    pool, count, uniforms = search.pool, 0, greedy.uniforms[step]
+    while count < len(greedy.drawn) and pool.n_used[0] < _POOL:
+        pool.places[count] = place = pool.n_used[0]
+        count += uniforms[_POOL + place] * pool.drawn_at[place] < pool.nearest.costs[pool.candidates[place]]
+        pool.n_used[0] += 1
+    if count < len(greedy.drawn):
+        draw_rows(0, 0, pool.nearest, simd.span(uniforms, 0, _POOL), greedy.running, pool.candidates)
+        if pool.candidates[0] < 0:
+            greedy.drawn[0] = -1
+            return
+        _score(search)
+        for place in range(_POOL):
+            pool.places[place], pool.drawn_at[place] = place, pool.nearest.costs[pool.candidates[place]]
+        pool.n_used[0] = len(greedy.drawn)
+    for trial in range(len(greedy.drawn)):
+        greedy.drawn[trial] = pool.candidates[pool.places[trial]]
+
+
+@subroutine
+def _cover(search: _Search, greedy: Greedy, best: int) -> None:
+    """With ``best`` at -2, it adds all."""
+    places = simd.span(search.pool.places, max(best, 0), len(greedy.drawn) if best < 0 else 1)
+    share(
+        search.team, len(greedy.gains), _COVERED_NODES, cover_from_pool, search.pool, places, best != -1, greedy.gains
+    )
+
+
+@kernel
+def _search_pool(
+    quantize: Op,
+    score: Op,
+    lower_bound: Op,
+    part: int,
+    worker: int,
+    team: Team,
+    pool: Pool,
+    filling: Filling,
+    greedy: Greedy,
+    commit: bool,
+) -> None:
+    """Greedy steps; or with none to take, one pass for candidates that the caller put in the pool."""
+    search = _Search(quantize, score, lower_bound, team, pool, filling)
+    if len(greedy.chosen):
+        take_greedy_steps(_draw, _cover, search, greedy)
+    else:
+        _score(search)
+        _cover(search, greedy, -2 if commit else -1)
+
+
+class PooledCoverage(GreedyCoverage):
+    """Draws candidates ahead, and bounds all their Euclidean costs in one pass over quantized rows."""
+
+    _spare_uniforms = 2 * _POOL
+
+    def __init__(self, table: Dense, layout: Layout, compiled: CompiledMetric) -> None:
         super().__init__(table, layout, compiled)
-        in_bytes = BYTE_DOT and not compiled.sparse and table.d <= MOST_QUANTIZED_FEATURES
-        scorer = INT8 if in_bytes else scorer_of(compiled)
-        self._set = PanelSet(scorer, layout, compiled, _POOL)
-        self._n_workers = workers_for(table.n * panel_cycles(self._set.width, 4))
-        lower = aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32)
-        improvers, rows = np.empty((len(lower), table.n), np.uint32), np.empty((self._n_workers, NODE_ROWS), np.intp)
-        codes = layout.form(scorer, self._quantize)
-        self._scored = Pool(table, codes, self._set.panels, self._nearest, lower, improvers, rows)
-        self._pool: list[int] = []
-        self._waiting: Indices = np.empty(0, np.intp)
-        self._drawn_at = np.empty(0)
-        self._scratch = padded_range(STRIP), self._set.raw_scores(self._n_workers)
+        scorer = INT8 if BYTE_DOT and table.d <= MOST_QUANTIZED_FEATURES else FLOATS
+        self._n_items, self._n_workers = len(self._running), workers_for(table.n * panel_cycles(table.d, 4))
+        self._set = PanelSet(scorer, layout, compiled, _POOL, self._n_workers)
+        self._set.panels.members[:] = np.arange(_POOL)
+        self._pool = Pool(
+            table,
+            layout.form(scorer, self._quantize),
+            self._nearest,
+            np.zeros(_POOL, np.intp),
+            np.empty(_POOL),
+            np.full(1, _POOL),
+            np.arange(_POOL),
+            Centers(np.empty((_POOL, table.d)), NOTHING, NOTHING),
+            self._set.panels,
+            aligned((_POOL // LANES, table.n + STRIP, LANES), np.float32),
+            np.zeros((_POOL // LANES, table.n + LANES), np.int32),
+            np.empty((self._n_workers, NODE_ROWS), np.intp),
+            padded_range(STRIP),
+            self._set.raw_scores(self._n_workers),
+        )
+        self._search = _search_pool.using(scorer.quantize_center, scorer.score, scorer.lower_bound)
 
     def _quantize(self) -> Codes:
         table, scorer = self._input, self._set.scorer
         codes = row_codes(scorer, ceil_div(table.n + STRIP, BLOCK) * BLOCK, table.d)
-        scratch = row_scratch(workers_for(table.n * (cycles := 50 + self._set.width)), table.d)
+        scratch = row_scratch(workers_for(table.n * (cycles := 50 + table.d)), table.d)
         quantize_rows.using(scorer.quantize_row).each(table.n, cycles, table, self._layout.scaling, codes, scratch)
         return codes
 
-    def _score(self, indices: Indices) -> None:
-        table, scorer = self._input, self._set.scorer
-        self._pool, self._centers = indices.tolist(), self._compiled.centers(take(table, row_indices(indices, table.n)))
-        self._waiting = self._waiting[:0]
-        self._set.fill(dense(self._centers.values), np.arange(len(indices)))
-        score = score_pool.using(scorer.score, scorer.lower_bound)
-        score(len(self._running), self._n_workers, self._scored, *self._scratch)
+    def _cycles(self, count: int) -> float:
+        return self._input.n * panel_cycles(self._input.d, 4) * count / LANES
 
-    def draw(self, count: int, rng: np.random.Generator) -> Indices:
-        if count > _POOL:
-            return super().draw(count, rng)
-        chances = rng.random(len(self._waiting)) * self._drawn_at[: len(self._waiting)]
-        kept = np.flatnonzero(chances < self._nearest.costs[self._waiting])[:count]
-        if len(kept) < count:
-            if not len(pool := super().draw(_POOL, rng)):
-                return pool
-            self._score(pool)
-            self._waiting, self._drawn_at, kept = pool, self._nearest.costs[pool], np.arange(count)
-        drawn, used = self._waiting[kept], kept.max(initial=-1) + 1
-        self._waiting, self._drawn_at = self._waiting[used:], self._drawn_at[used:]
-        return drawn
+    def _take_steps(self, greedy: Greedy, cycles: float, commit: bool = False) -> None:
+        self._search.lead(self._n_workers, self._pool, self._set.filling, greedy, commit)
+
+    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        return (Coverage if n_trials > _POOL else GreedyCoverage).add_best(self, n_trials, most, rng)
 
     def _cover(self, indices: Indices, commit: bool) -> Floats:
-        if len(indices) > _POOL:
-            return np.concatenate(
-                [self._cover(indices[at : at + _POOL], commit) for at in range(0, len(indices), _POOL)]
-            )
-        if not set(indices.tolist()).issubset(self._pool):
-            self._score(indices)
-        places, wanted = [self._pool.index(i) for i in indices.tolist()], np.zeros(_POOL // LANES, np.intp)
-        for place in places:
-            wanted[place // LANES] |= 1 << place % LANES
-        gains, compiled = np.empty((len(self._running), _POOL)), self._compiled
-        cover = cover_from_pool.using(compiled.cost.of_row)
-        cover(len(gains), self._n_workers, self._scored, self._centers, wanted, commit, gains)
-        return gains.sum(axis=0)[places]
+        pool, indices, found = self._pool, row_indices(indices, self._input.n), [np.empty(0)]
+        pool.places[:], pool.n_used[0] = np.arange(_POOL), _POOL
+        for start in range(0, len(indices), _POOL):
+            picks = np.array(indices[start : start + _POOL], np.intp)
+            pool.candidates[:], gains = np.resize(picks, _POOL), np.empty((self._n_items, len(picks)))
+            self._take_steps(Greedy(gains[:0], picks[:0], picks, self._running, gains), 0, commit)
+            found.append(np.add.reduce(gains))
+        return np.concatenate(found)

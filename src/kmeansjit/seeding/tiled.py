@@ -10,7 +10,6 @@ from kmeansjit.assign.rowwise import rowwise_cycles
 from kmeansjit.assign.tiles import count_tiles
 from kmeansjit.compiler import (
     LANES,
-    SHARED_CYCLES,
     STRIP,
     Array,
     Op,
@@ -30,12 +29,11 @@ from kmeansjit.costs import Centers
 from kmeansjit.costs.sparse import NORM_PARTS, measure_norms
 from kmeansjit.data.subsets import copy_row, row_indices, take
 from kmeansjit.data.table import Sparse, row_width
-from kmeansjit.seeding.nearest import NODE_ROWS, KeptCoverage, NearestCosts, draw_rows, refresh_node, refresh_tile
+from kmeansjit.seeding.greedy import Greedy, GreedyCoverage, take_greedy_steps
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_node, refresh_tile
 
 _ITEMS = 256
 """A pass is cut into at least so many, if it has as many nodes."""
-_LONGEST_CALL = 1e8
-"""Cycles after which a kernel returns, so that Ctrl-C is heard."""
 
 
 class Sweep(NamedTuple):
@@ -139,16 +137,6 @@ def cover_tiles(cost: Op, item: int, worker: int, sweep: Sweep, centers: Centers
             refresh_node(nearest, node)
 
 
-class Greedy(NamedTuple):
-    """Step ``s`` draws with ``uniforms[s]``, and leaves the row that it adds in ``chosen[s]``. The rest is scratch."""
-
-    uniforms: Array
-    chosen: Array
-    drawn: Array
-    running: Array
-    gains: Array
-
-
 @helper
 def _center_from_tile(tiles: Array, i: int, centers: Centers, j: int) -> None:
     for f in range(tiles.shape[1]):
@@ -173,43 +161,45 @@ def _keep_tried(node: int, worker: int, nearest: NearestCosts, costs: Array) -> 
     refresh_node(nearest, node)
 
 
+class _Search(NamedTuple):
+    cost: Op
+    team: Team
+    sweep: Sweep
+    centers: Centers
+    stride: int
+
+
+@helper
+def _draw(search: _Search, greedy: Greedy, step: int) -> None:
+    draw_rows(0, 0, search.sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
+
+
+@helper
+def _cover(search: _Search, greedy: Greedy, best: int) -> None:
+    cost, team, sweep, centers, stride = search
+    if best >= 0 and len(sweep.tried):
+        share(team, len(greedy.running), shared_stride(NODE_ROWS), _keep_tried, sweep.nearest, sweep.tried[best])
+        return
+    trial = Centers(centers.values[: len(greedy.drawn) if best < 0 else 1], centers.norms, centers.params)
+    for p in range(len(trial.values)):
+        _make_center(sweep.tiles, greedy.drawn[max(best, p)], trial, p)
+    share(team, len(greedy.gains), stride, cover_tiles, cost, sweep, trial, best >= 0, greedy.gains)
+
+
 @kernel
 def add_best_rows(
     cost: Op, part: int, worker: int, team: Team, sweep: Sweep, centers: Centers, greedy: Greedy, stride: int
 ) -> None:
-    """Many greedy steps, whose passes the team shares, ``stride`` items at a time. ``centers`` is scratch.
-
-    A step that finds no cost left chooses -1, and is the last.
-    """
-    n_trials, gains, tiles, tried = greedy.uniforms.shape[1], greedy.gains, sweep.tiles, sweep.tried
-    for step in range(len(greedy.uniforms)):
-        draw_rows(0, 0, sweep.nearest, greedy.uniforms[step], greedy.running, greedy.drawn)
-        greedy.chosen[step], best = greedy.drawn[0], 0
-        if greedy.drawn[0] < 0:
-            return
-        for commit in range(n_trials == 1, 1 if len(tried) else 2):
-            trial = Centers(centers.values[: 1 if commit else n_trials], centers.norms, centers.params)
-            for p in range(len(trial.values)):
-                _make_center(tiles, greedy.chosen[step] if commit else greedy.drawn[p], trial, p)
-            share(team, len(gains), stride, cover_tiles, cost, sweep, trial, commit == 1, gains)
-            most = -1.0
-            for p in range(0 if commit else n_trials):
-                total = 0.0
-                for item in range(len(gains)):
-                    total += gains[item, p]
-                if total > most:
-                    most, best, greedy.chosen[step] = total, p, greedy.drawn[p]
-        if len(tried):
-            share(team, len(greedy.running), shared_stride(NODE_ROWS), _keep_tried, sweep.nearest, tried[best])
+    """Many greedy steps, whose passes the team shares, ``stride`` items at a time. ``centers`` is scratch."""
+    take_greedy_steps(_draw, _cover, _Search(cost, team, sweep, centers, stride), greedy)
 
 
-class TileCoverage(KeptCoverage):
+class TileCoverage(GreedyCoverage):
     """Reference costs over tiles. With a spatial layout, a candidate visits only the boxes that it can improve."""
 
     _capacity = 0
 
     def _cycles(self, count: int) -> float:
-        """For a pass with this many candidates, for which it also makes room."""
         table, layout = self._layout.table, self._layout
         n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), self._compiled.feature_work
         each = rowwise_cycles(row_width(table), count, sparse) if sparse else direct_cycles(d, count, work)
@@ -232,14 +222,11 @@ class TileCoverage(KeptCoverage):
         self._n_added += commit * len(indices)
         return np.add.reduce(gains)
 
-    def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
-        layout, compiled, cycles = self._layout, self._compiled, self._cycles(n_trials)
-        count, stride = min(most, 1 + int(_LONGEST_CALL / cycles)), 1 + int(SHARED_CYCLES * self._n_items / cycles)
-        chosen, gains = np.full(count, -1), np.empty((self._n_items, n_trials))
-        greedy = Greedy(rng.random((count, n_trials)), chosen, np.empty(n_trials, np.intp), self._running, gains)
-        centers = Centers(
-            np.zeros((n_trials, layout.table.d), compiled.dtype), np.empty((NORM_PARTS, n_trials)), compiled.params
+    def _take_steps(self, greedy: Greedy, cycles: float) -> None:
+        compiled, sweep, n_trials = self._compiled, self._sweep, len(greedy.drawn)
+        values = np.zeros((n_trials, self._layout.table.d), compiled.dtype)
+        centers, stride = (
+            Centers(values, np.empty((NORM_PARTS, n_trials)), compiled.params),
+            stride_for(cycles / self._n_items),
         )
-        add_best_rows.using(compiled.cost.of_tile).lead(len(self._sweep.lists), self._sweep, centers, greedy, stride)
-        self._n_added += count
-        return self._input_rows(chosen[chosen >= 0])
+        add_best_rows.using(compiled.cost.of_tile).lead(len(sweep.lists), sweep, centers, greedy, stride)

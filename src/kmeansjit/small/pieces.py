@@ -21,8 +21,9 @@ from kmeansjit.costs.terms import RowFunction
 from kmeansjit.data.ordering import sort_by_key
 from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import Dense, Sparse, Table, weight_of
+from kmeansjit.seeding.greedy import Greedy
 from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
-from kmeansjit.seeding.tiled import Greedy, Sweep, add_best_rows, nodes_in_item
+from kmeansjit.seeding.tiled import Sweep, add_best_rows, nodes_in_item
 from kmeansjit.small.problem import Problem, uniform
 from kmeansjit.update.medians import cluster_medians
 from kmeansjit.update.sums import normalize_means

@@ -1,7 +1,7 @@
 """Dot products of narrow integers, four bytes or two shorts to an int32 lane, on whichever instruction the CPU has."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -11,9 +11,9 @@ from kmeansjit.compiler.intrinsics.op import Op
 from kmeansjit.compiler.intrinsics.vector import INT32, call, shuffle
 from kmeansjit.compiler.target import BYTE_DOT, FEATURES, SHORT_DOT
 
-BYTE_LIMIT = 63 if BYTE_DOT == "avx2" else 127
-"""AVX2 adds four products in 16-bit arithmetic, so each side gives up a bit."""
-LEFT_BYTE_OFFSET = BYTE_LIMIT + 1 if BYTE_DOT in {"vnni", "avx2"} else 0
+RIGHT_BYTE_LIMIT = 63 if BYTE_DOT == "avx2" else 127
+"""AVX2 adds two products in 16 bits, and saturates, so one side gives up a bit."""
+LEFT_BYTE_OFFSET = 128 if BYTE_DOT in {"vnni", "avx2"} else 0
 """x86 multiplies unsigned by signed bytes, so the left ones are stored with this added."""
 
 
@@ -21,14 +21,10 @@ def _vnni(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}", total.type, total, left, right)
 
 
-def _avx2(builder: Any, total: Any, *sides: Any) -> Any:
-    """Two steps share one widening, which takes a multiplier too."""
+def _avx2(builder: Any, total: Any, left: Any, right: Any) -> Any:
     pairs = ir.VectorType(ir.IntType(16), 16)
-    products = [
-        call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, *sides[at : at + 2]) for at in range(0, len(sides), 2)
-    ]
-    widened = call(builder, "llvm.x86.avx2.pmadd.wd", total.type, reduce(builder.add, products), pairs(1))
-    return builder.add(total, widened)
+    products = call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, left, right)
+    return builder.bitcast(builder.add(builder.bitcast(total, pairs), products), total.type)
 
 
 def _sdot(builder: Any, total: Any, left: Any, right: Any) -> Any:
@@ -74,7 +70,7 @@ def emit_byte_dot(instruction: str | None, builder: Any, total: Any, *sides: Any
 add_byte_products = Op(layerwise(partial(emit_byte_dot, BYTE_DOT)), "add_byte_products")
 """``(total, left, right)``: each lane of ``total`` gains the four products of that lane's bytes.
 
-On AVX2 it also takes a second ``left`` and ``right``, in less time than two calls would.
+On AVX2, each 16-bit half of a lane gains the two products of its own bytes instead, and wraps around.
 """
 
 add_short_products = Op(

@@ -7,7 +7,7 @@ from kmeansjit.assign.boxes import FAN, Boxes, corners, keep_unmarked
 from kmeansjit.assign.engine import Engine, Job, Price
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
-from kmeansjit.compiler import LANES, Array, helper, kernel, simd, workers_for
+from kmeansjit.compiler import LANES, Array, kernel, simd, subroutine, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
 from kmeansjit.costs import SQUARED, Centers, CompiledMetric, nearest_in_tile
 
@@ -15,10 +15,12 @@ MOST_BOXED_FEATURES = 12
 """With more, boxes rule out almost nothing."""
 _NEIGHBORS_BY_FEATURE, _BOXY_FEATURES = 1.5, 5
 """A tile's candidates grow by about this factor with each feature, and by its square past so many."""
+_MANY_PARTS = 4
+"""With fewer, most centers may win in each."""
 _squared_tile = SQUARED.of_tile
 
 
-@helper
+@subroutine
 def _rule_out(
     boxes: Array, parent: int, centers: Array, picks: Array, count: int, pivots: Array, beaten: Array
 ) -> None:
@@ -55,6 +57,13 @@ def _rule_out(
 
 
 @kernel
+def _rule_out_for_parts(
+    item: int, worker: int, boxes: Boxes, centers: Centers, everyone: Array, pivots: Array, marks: Array
+) -> None:
+    _rule_out(boxes.of_parts, item, centers.values, everyone, len(centers.values), pivots[worker], marks[item])
+
+
+@kernel
 def label_boxes(
     item: int,
     worker: int,
@@ -62,19 +71,23 @@ def label_boxes(
     boxes: Boxes,
     centers: Centers,
     everyone: Array,
+    part_marks: Array,
     lists: Array,
     pivots: Array,
     labels: Array,
     work: Array,
 ) -> None:
-    """``lists`` (workers, 4, k) and ``pivots`` (workers, d, FAN) are scratch. ``work[item]`` counts (tile,
-    center) pairs scored. An item is a part, or an equal piece of one."""
+    """``lists`` (workers, 5, k) and ``pivots`` (workers, d, FAN) are scratch. ``work[item]`` counts (tile,
+    center) pairs scored. An item is a part, or an equal piece of one. ``part_marks`` has a bit for each part in
+    which a center cannot win."""
     k, n_scored, size = len(centers.values), 0, FAN * len(boxes.of_nodes) // len(work)
     part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
-    _rule_out(boxes.of_nodes, part, centers.values, everyone, k, pivots[worker], node_marks)
+    for_part = lists[worker, 4]
+    n_left = keep_unmarked(everyone, k, part_marks[part // FAN], part % FAN, for_part)
+    _rule_out(boxes.of_nodes, part, centers.values, for_part, n_left, pivots[worker], node_marks)
     for node in range(item * size, min((item + 1) * size, (len(tiles) + FAN - 1) // FAN)):
-        n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
+        n_near = keep_unmarked(for_part, n_left, node_marks, node % FAN, for_node)
         tile_marks[0] = 0
         if n_near > 1:
             _rule_out(boxes.of_tiles, node, centers.values, for_node, n_near, pivots[worker], tile_marks)
@@ -116,15 +129,19 @@ class BoxedEngine(Engine):
     def __init__(self, layout: Layout, compiled: CompiledMetric, k: int) -> None:
         super().__init__(layout, compiled, k)
         self._n_workers = workers_for(self.table.n * _cycles(self.table.d, k, min(k, 2**self.table.d)))
-        self._lists = per_worker(self._n_workers, (4, k), np.int32)
+        self._lists = per_worker(self._n_workers, (5, k), np.int32)
         self._pivots = aligned((self._n_workers, self.table.d + 1, FAN), float)
         n_parts = len(layout.boxes.of_nodes)
         pieces = 1 << min((2 * self._n_workers // n_parts).bit_length(), 4) if self._n_workers > 1 else 1
         self._everyone, self._work = padded_range(k), np.empty(n_parts * pieces, np.intp)
+        self._part_marks = np.zeros((len(layout.boxes.of_parts), k), np.int32)
 
     def assign(self, centers: Centers) -> None:
         tiles, boxes, work = self.layout.tiles, self.layout.boxes, self._work
-        scratch = self._everyone, self._lists, self._pivots
+        if len(boxes.of_nodes) >= _MANY_PARTS:
+            inputs = boxes, centers, self._everyone, self._pivots, self._part_marks
+            _rule_out_for_parts(len(boxes.of_parts), self._n_workers, *inputs)
+        scratch = self._everyone, self._part_marks, self._lists, self._pivots
         label_boxes(len(work), self._n_workers, tiles, boxes, centers, *scratch, self.labels, work)
 
     def revise(self, job: Job, age: int) -> None:

@@ -9,10 +9,12 @@ PART_ROWS = FAN * FAN * LANES
 
 
 class Boxes(NamedTuple):
-    """Each is (parents, 2, d, FAN): the low and the high corners of a node's tiles, or of a part's nodes."""
+    """Each is (parents, 2, d, FAN): the low and the high corners of a node's tiles, of a part's nodes, or of
+    ``FAN`` parts."""
 
     of_tiles: Array
     of_nodes: Array
+    of_parts: Array
 
 
 @helper
@@ -36,6 +38,11 @@ def measure_boxes(part: int, worker: int, tiles: Array, boxes: Boxes) -> None:
             low, high = corners(boxes.of_tiles, node, f)
             boxes.of_nodes[part, 0, f, child] = simd.least_lane(low)
             boxes.of_nodes[part, 1, f, child] = simd.greatest_lane(high)
+    for place in range(part % FAN, part % FAN + 1 if part + 1 < len(boxes.of_nodes) else FAN):
+        for f in range(d):
+            low, high = corners(boxes.of_nodes, part, f)
+            boxes.of_parts[part // FAN, 0, f, place] = simd.least_lane(low)
+            boxes.of_parts[part // FAN, 1, f, place] = simd.greatest_lane(high)
 
 
 @helper

@@ -99,7 +99,9 @@ class Layout:
     def boxes(self) -> Boxes:
         """Empty unless near rows are neighbors."""
         d, n_parts = self.table.d, ceil_div(self.table.n, PART_ROWS) if self.in_order else 0
-        boxes = Boxes(aligned((n_parts * FAN, 2, d, FAN), float), aligned((n_parts, 2, d, FAN), float))
+        boxes = Boxes(
+            *(aligned((count, 2, d, FAN), float) for count in (n_parts * FAN, n_parts, ceil_div(n_parts, FAN)))
+        )
         if n_parts:
             measure_boxes(n_parts, workers_for(self.table.n * d), self.tiles, boxes)
         return boxes

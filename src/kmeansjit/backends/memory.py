@@ -14,7 +14,7 @@ from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.constraints.sized import MOST_SIZED_CLUSTERS, SizeLimits
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.checks import checked_centers
+from kmeansjit.data.checks import sealed_centers
 from kmeansjit.data.dataset import Dataset, read
 from kmeansjit.data.deduplicate import sum_hashes
 from kmeansjit.data.ordering import grouped_by
@@ -29,7 +29,7 @@ from kmeansjit.update.sums import NOISE
 _FREE_COLUMNS = 4
 """Sparse rows with up to this many columns, plus twice what they store, take about as much memory when dense."""
 _NEAREST = Labeling()
-_COMPARED = 1 << 14
+_COMPARED = 1 << 12
 """Values at a time, because most unequal centers differ early."""
 
 
@@ -142,9 +142,7 @@ class MemoryRows(Rows):
         """A checked copy that nobody can change, unless these already are the block's own."""
         if centers is self._block.centers or centers is self._block.latest_means:
             return centers
-        owned = checked_centers(centers, self.n_features)
-        owned.flags.writeable = False
-        return owned
+        return sealed_centers(centers, self.n_features)
 
     def assign(self, centers: Floats) -> Step:
         centers, last = self._owned(centers), self._block.centers

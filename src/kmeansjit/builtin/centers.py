@@ -8,11 +8,11 @@ import numpy as np
 
 from kmeansjit.builtin import minimizers
 from kmeansjit.compiler.authored import explained, routine
-from kmeansjit.compiler.buffers import frozen
+from kmeansjit.compiler.buffers import frozen, sealed
 from kmeansjit.contracts import Block, CenterRule, Floats
 from kmeansjit.contracts.metric import arity
 from kmeansjit.data.table import NOTHING
-from kmeansjit.update.sums import normalize_means
+from kmeansjit.update.sums import normalize_means, overshoot_means
 
 type Means = tuple[Floats, Floats]
 
@@ -35,9 +35,9 @@ class Mean(CenterRule[Means]):
     def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
         if type(self) not in {Mean, NormalizedMean}:  # a subclass may constrain its centers
             return after
-        steps = after - before
-        steps *= stride - 1
-        return self.finish((np.add(steps, after, out=steps), NOTHING), after)
+        before, after = (frozen(np.ascontiguousarray(one, float)) for one in (before, after))
+        overshoot_means.each(len(after), 10 + 2 * after.shape[1], before, after, stride, out := np.empty(after.shape))
+        return self.finish((sealed(out), NOTHING), after)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class NormalizedMean(Mean):
     def finish(self, summary: Means, centers: Floats) -> Floats:
         means, centers = (frozen(np.ascontiguousarray(one, float)) for one in (summary[0], centers))
         normalize_means.each(len(means), 20 + means.shape[1], means, centers, self.radius, out := np.empty(means.shape))
-        return out
+        return sealed(out)
 
 
 class _WholeClusters(CenterRule[Floats]):

@@ -33,6 +33,12 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def sealed(array: NDArray[Any]) -> NDArray[Any]:
+    """A new array, made read-only for good, so that whoever keeps it needs no copy."""
+    array.flags.writeable = False
+    return array
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.compiler import Array, kernel, simd, stride_for, workers_for
-from kmeansjit.compiler.buffers import ceil_div
+from kmeansjit.compiler.buffers import ceil_div, sealed
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.arrays import column_name, numbers
-from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, load_chunk
+from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, dense, load_chunk
 
 LARGEST_VALUE = 1e140
 """Squares of larger numbers, summed over rows and features, could overflow float64."""
+_FEW_VALUES = 50_000
+"""NumPy checks so many before threads have started."""
 
 
 class MissingValueError(ValueError):
@@ -21,12 +23,25 @@ class MissingValueError(ValueError):
 
 def checked_centers(centers: Any, d: int) -> Floats:
     """A copy in float64."""
-    copy = np.array(centers, np.float64, order="C")
-    if copy.ndim != 2 or copy.shape[1] != d or not len(copy):
-        raise ValueError(f"centers have shape {copy.shape}, but X has {d} features")
-    if not -LARGEST_VALUE <= copy.min() <= copy.max() <= LARGEST_VALUE:
+    return _checked(np.array(centers, np.float64, order="C"), d)
+
+
+def sealed_centers(centers: Any, d: int) -> Floats:
+    """Checked, in float64 and read-only. They are copied, unless they are like that already and own their memory."""
+    kept = type(centers) is np.ndarray and centers.flags.owndata and not centers.flags.writeable
+    return _checked(sealed(np.array(centers, np.float64, order="C", copy=None if kept else True)), d)
+
+
+def _checked(own: Floats, d: int) -> Floats:
+    if own.ndim != 2 or own.shape[1] != d or not len(own):
+        raise ValueError(f"centers have shape {own.shape}, but X has {d} features")
+    if own.size < _FEW_VALUES:
+        valid = -LARGEST_VALUE <= own.min() <= own.max() <= LARGEST_VALUE
+    else:
+        valid = next(invalid_values(dense(own)), None) is None
+    if not valid:
         raise ValueError(f"a center has NaN, infinity or a value past {LARGEST_VALUE:g}")
-    return copy
+    return own
 
 
 def as_weights(sample_weight: Any, n: int) -> Floats:

@@ -15,7 +15,7 @@ _LONGEST_CALL = 1e8
 
 class Greedy(NamedTuple):
     """Step ``s`` draws with ``uniforms[s]``, and leaves the row that it adds in ``chosen[s]``. The rest is scratch:
-    the rows ``drawn``, the ``running`` mass of the nodes, and ``gains`` by item of a pass and by drawn row."""
+    the rows ``drawn``, ``running`` masses, and ``gains`` by item of a pass and by drawn row."""
 
     uniforms: Array
     chosen: Array
@@ -27,7 +27,7 @@ class Greedy(NamedTuple):
 @helper
 def take_greedy_steps(draw: Op, cover: Op, state: Any, greedy: Greedy) -> None:
     """``draw(state, greedy, step)`` fills ``drawn``. ``cover(state, greedy, best)`` adds that one of them, or for -1
-    fills ``gains``. A step that finds no cost left chooses -1, and is the last."""
+    fills the first ``gains`` and counts them. A step that finds no cost left chooses -1, and is the last."""
     n_trials, gains = len(greedy.drawn), greedy.gains
     for step in range(len(greedy.chosen)):
         draw(state, greedy, step)
@@ -36,11 +36,11 @@ def take_greedy_steps(draw: Op, cover: Op, state: Any, greedy: Greedy) -> None:
             return
         best = 0
         for commit in range(n_trials == 1, 2):
-            cover(state, greedy, best if commit else -1)
+            n_items = cover(state, greedy, best if commit else -1)
             most = -1.0
             for p in range(0 if commit else n_trials):
                 total = 0.0
-                for item in range(len(gains)):
+                for item in range(n_items):
                     total += gains[item, p]
                 if total > most:
                     most, best = total, p

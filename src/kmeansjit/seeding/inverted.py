@@ -131,10 +131,11 @@ def _draw(search: _Search, greedy: Greedy, step: int) -> None:
 
 
 @helper
-def _cover(search: _Search, greedy: Greedy, best: int) -> None:
+def _cover(search: _Search, greedy: Greedy, best: int) -> int:
     team, table, index, nearest, stride = search
     picks = simd.span(greedy.drawn, max(best, 0), len(greedy.drawn) if best < 0 else 1)
     share(team, len(greedy.gains), stride, cover_by_columns, table, index, nearest, picks, best >= 0, greedy.gains)
+    return len(greedy.gains)
 
 
 @kernel

@@ -57,18 +57,24 @@ def _descend(masses: Array, factors: Array, start: int, count: int, target: floa
 
 @kernel
 def draw_rows(part: int, worker: int, nearest: NearestCosts, uniforms: Array, running: Array, out: Array) -> None:
-    """One row for each uniform number, with chance in proportion to its mass; -1 if no mass is left."""
+    """One row for each uniform number, with chance in proportion to its mass; -1 if no mass is left.
+
+    ``running`` is scratch, with an entry for each part or more.
+    """
     total, plain = 0.0, nearest.weights[:0]
-    for node in range(len(running)):
-        running[node] = total
-        total += nearest.node_mass[node]
+    n_parts = len(nearest.node_mass) // FAN
+    for part in range(n_parts):
+        running[part] = total
+        total += simd.sum_lanes(simd.load(nearest.node_mass, part * FAN, FAN))
     for draw in range(len(uniforms)):
-        target, node, stop = min(uniforms[draw], 1 - 2.0**-50) * total, 0, len(running)
-        while stop - node > 1:
-            middle = (node + stop) // 2
-            node, stop = (middle, stop) if running[middle] <= target else (node, middle)
-        t, target = _descend(nearest.tile_mass, plain, node * FAN, FAN, target - running[node])
-        out[draw] = _descend(nearest.costs, nearest.weights, t * LANES, LANES, target)[0] if total > 0 else -1
+        target, at, stop = min(uniforms[draw], 1 - 2.0**-50) * total, 0, n_parts
+        while stop - at > 1:
+            middle = (at + stop) // 2
+            at, stop = (middle, stop) if running[middle] <= target else (at, middle)
+        target -= running[at]
+        for level in range(2):
+            at, target = _descend(nearest.tile_mass if level else nearest.node_mass, plain, at * FAN, FAN, target)
+        out[draw] = _descend(nearest.costs, nearest.weights, at * LANES, LANES, target)[0] if total > 0 else -1
 
 
 class KeptCoverage(Coverage):

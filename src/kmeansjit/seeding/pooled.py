@@ -162,12 +162,13 @@ def _draw(search: _Search, greedy: Greedy, step: int) -> None:
 
 
 @subroutine
-def _cover(search: _Search, greedy: Greedy, best: int) -> None:
+def _cover(search: _Search, greedy: Greedy, best: int) -> int:
     """With ``best`` at -2, it adds all."""
     places = simd.span(search.pool.places, max(best, 0), len(greedy.drawn) if best < 0 else 1)
     share(
         search.team, len(greedy.gains), _COVERED_NODES, cover_from_pool, search.pool, places, best != -1, greedy.gains
     )
+    return len(greedy.gains)
 
 
 @kernel

@@ -12,6 +12,7 @@ from kmeansjit.compiler import (
     LANES,
     STRIP,
     Array,
+    Lanes,
     Op,
     Team,
     helper,
@@ -21,6 +22,7 @@ from kmeansjit.compiler import (
     shared_stride,
     simd,
     stride_for,
+    subroutine,
     workers_for,
 )
 from kmeansjit.compiler.buffers import ceil_div, padded_range, per_worker
@@ -41,7 +43,7 @@ class Sweep(NamedTuple):
     ``lists`` is (workers, 4, centers + STRIP) scratch.
 
     ``tried``, unless empty, keeps each candidate's costs by row, so that adding the best need not take them again.
-    An item of a pass is ``item_nodes`` nodes of one part.
+    An item of a pass is ``item_nodes`` nodes of one part. ``items``, unless empty, lists those that it visits.
     """
 
     tiles: Array
@@ -50,6 +52,7 @@ class Sweep(NamedTuple):
     everyone: Array
     lists: Array
     tried: Array
+    items: Array
     item_nodes: int
     boxed: bool
 
@@ -61,12 +64,15 @@ def nodes_in_item(n_nodes: int) -> int:
     return size
 
 
-@helper
+@subroutine
 def _mark_in_boxes(
-    both: Boxes, of_tiles: bool, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
+    every: Boxes, level: int, parent: int, peaks: Lanes, centers: Centers, picks: Array, count: int, marks: Array
 ) -> int:
-    """Mark, for each pick, the boxes in which it lowers no row's cost. Returns the marks that all picks share."""
-    boxes = both.of_tiles if of_tiles else both.of_nodes
+    """Mark, for each pick, the boxes in which it lowers no row's cost. Returns the marks that all picks share.
+
+    ``peaks`` are those of the ``parent``'s children, which are tiles at level 0, then nodes, then parts.
+    """
+    boxes = every.of_tiles if level == 0 else every.of_nodes if level == 1 else every.of_parts
     shared = -1
     for p in range(count):
         total = simd.full(FAN, 0.0)
@@ -75,14 +81,14 @@ def _mark_in_boxes(
             center = np.float64(centers.values[picks[p], f])
             gap = simd.maximum(simd.maximum(low - center, center - high), 0)
             total = simd.fma(gap, gap, total)
-        marks[p] = simd.bits(simd.load(peaks, parent * FAN, FAN) <= total * (1 - 1e-12))
+        marks[p] = simd.bits(peaks <= total * (1 - 1e-12))
         shared &= marks[p]
     return shared
 
 
 @helper
 def _mark_none(
-    both: int, of_tiles: bool, parent: int, peaks: Array, centers: Centers, picks: Array, count: int, marks: Array
+    every: int, level: int, parent: int, peaks: Lanes, centers: Centers, picks: Array, count: int, marks: Array
 ) -> int:
     return 0
 
@@ -91,24 +97,27 @@ _mark_unimproved = overloaded(_mark_none, Boxes, _mark_in_boxes)
 
 
 @kernel
-def cover_tiles(cost: Op, item: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
-    """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[item]``."""
-    (tiles, boxes, nearest, everyone, lists, tried, size, _), k = sweep, len(centers.values)
+def cover_tiles(cost: Op, turn: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+    """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[turn]``."""
+    (tiles, boxes, nearest, everyone, lists, tried, items, size, _), k = sweep, len(centers.values)
+    item = np.intp(items[turn]) if len(items) else turn
     part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k + STRIP):
         for_tile[p] = p if p < k else 0
     for p in range(k):
-        gains[item, p] = 0
+        gains[turn, p] = 0
     boxed, count, n_near, idle_nodes, idle_tiles = sweep.boxed, k, k, 0, 0
     if boxed:
-        idle_nodes = _mark_unimproved(boxes, False, part, nearest.node_peak, centers, everyone, k, node_marks)
+        peaks = simd.load(nearest.node_peak, part * FAN, FAN)
+        idle_nodes = _mark_unimproved(boxes, 1, part, peaks, centers, everyone, k, node_marks)
     for node in range(item * size, min((item + 1) * size, (count_tiles(tiles) + FAN - 1) // FAN)):
         if idle_nodes >> node % FAN & 1:
             continue
         if boxed:
             n_near = keep_unmarked(everyone, k, node_marks, node % FAN, for_node)
-            idle_tiles = _mark_unimproved(boxes, True, node, nearest.tile_peak, centers, for_node, n_near, tile_marks)
+            peaks = simd.load(nearest.tile_peak, node * FAN, FAN)
+            idle_tiles = _mark_unimproved(boxes, 0, node, peaks, centers, for_node, n_near, tile_marks)
         for t in range(node * FAN, min((node + 1) * FAN, count_tiles(tiles))):
             if idle_tiles >> t % FAN & 1:
                 continue
@@ -128,7 +137,7 @@ def cover_tiles(cost: Op, item: int, worker: int, sweep: Sweep, centers: Centers
                         current = lowered
                     else:
                         saved = (current - lowered) * simd.load(nearest.weights, t * LANES, LANES)
-                        gains[item, for_tile[p]] += simd.sum_lanes(saved)
+                        gains[turn, for_tile[p]] += simd.sum_lanes(saved)
                     p += 1
             if commit:
                 simd.store(nearest.costs, t * LANES, current)
@@ -161,6 +170,34 @@ def _keep_tried(node: int, worker: int, nearest: NearestCosts, costs: Array) -> 
     refresh_node(nearest, node)
 
 
+@helper
+def _list_in_boxes(boxes: Boxes, sweep: Sweep, centers: Centers, n_items: int) -> int:
+    """List the items in which a candidate may lower a cost, and count them."""
+    nearest, marks, size, count, k = sweep.nearest, sweep.lists[0, 2], sweep.item_nodes, 0, len(centers.values)
+    for first in range(0, len(boxes.of_nodes), FAN):
+        peaks = simd.full(FAN, 0.0)
+        for part in range(first, min(first + FAN, len(boxes.of_nodes))):
+            peak = simd.greatest_lane(simd.load(nearest.node_peak, part * FAN, FAN))
+            peaks = simd.where(simd.lane_numbers(FAN) == part - first, peak, peaks)
+        parts = ~_mark_in_boxes(boxes, 2, first // FAN, peaks, centers, sweep.everyone, k, marks) & (1 << FAN) - 1
+        while parts:
+            part, parts = first + simd.lowest_bit(parts), parts & parts - 1
+            peaks = simd.load(nearest.node_peak, part * FAN, FAN)
+            nodes = ~_mark_in_boxes(boxes, 1, part, peaks, centers, sweep.everyone, k, marks)
+            for node in range(0, FAN, size):
+                sweep.items[count] = (part * FAN + node) // size
+                count += nodes >> node & (1 << size) - 1 != 0
+    return count if sweep.boxed else n_items
+
+
+@helper
+def _list_none(boxes: int, sweep: Sweep, centers: Centers, n_items: int) -> int:
+    return n_items
+
+
+_list_items = overloaded(_list_none, Boxes, _list_in_boxes)
+
+
 class _Search(NamedTuple):
     cost: Op
     team: Team
@@ -175,15 +212,17 @@ def _draw(search: _Search, greedy: Greedy, step: int) -> None:
 
 
 @helper
-def _cover(search: _Search, greedy: Greedy, best: int) -> None:
+def _cover(search: _Search, greedy: Greedy, best: int) -> int:
     cost, team, sweep, centers, stride = search
     if best >= 0 and len(sweep.tried):
         share(team, len(greedy.running), shared_stride(NODE_ROWS), _keep_tried, sweep.nearest, sweep.tried[best])
-        return
+        return 0
     trial = Centers(centers.values[: len(greedy.drawn) if best < 0 else 1], centers.norms, centers.params)
     for p in range(len(trial.values)):
         _make_center(sweep.tiles, greedy.drawn[max(best, p)], trial, p)
-    share(team, len(greedy.gains), stride, cover_tiles, cost, sweep, trial, best >= 0, greedy.gains)
+    n_items = _list_items(sweep.boxes, sweep, trial, len(greedy.gains))
+    share(team, n_items, stride, cover_tiles, cost, sweep, trial, best >= 0, greedy.gains)
+    return n_items
 
 
 @kernel
@@ -207,10 +246,10 @@ class TileCoverage(GreedyCoverage):
             self._capacity, size = count, nodes_in_item(len(self._running) * (4 if layout.in_order else 1))
             lists = per_worker(workers_for(n * each), (4, count + STRIP), np.int32)
             tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
+            self._n_items, items = ceil_div(len(self._running), size), np.empty(0, np.int32)
             self._sweep = Sweep(
-                tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, size, layout.in_order
+                tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, items, size, layout.in_order
             )
-            self._n_items = ceil_div(len(self._running), size)
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * each
 
@@ -229,4 +268,7 @@ class TileCoverage(GreedyCoverage):
             Centers(values, np.empty((NORM_PARTS, n_trials)), compiled.params),
             stride_for(cycles / self._n_items),
         )
+        if sweep.boxed:
+            sweep = sweep._replace(items=np.empty(self._n_items + 1, np.int32))
+            stride = stride_for(sweep.item_nodes * NODE_ROWS * direct_cycles(values.shape[1], 1))
         add_best_rows.using(compiled.cost.of_tile).lead(len(sweep.lists), sweep, centers, greedy, stride)

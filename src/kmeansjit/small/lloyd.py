@@ -11,7 +11,7 @@ import numpy as np
 from kmeansjit.compiler import SHARED_CYCLES, Array, Op, call_linked, helper, share, simd, subroutine
 from kmeansjit.costs import SQUARED, Centers
 from kmeansjit.data.subsets import copy_row
-from kmeansjit.data.table import CHUNK, Dense, load_chunk
+from kmeansjit.data.table import CHUNK, Dense
 from kmeansjit.small.problem import LARGEST_SQUARES, Problem
 from kmeansjit.update.loop import READS_SHIFT, Ending, Schedule, Step, iterate
 from kmeansjit.update.sums import (
@@ -22,12 +22,13 @@ from kmeansjit.update.sums import (
     MAGNITUDE,
     NOISE,
     REPORTS,
-    SHARED_VALUES,
     STALE,
     TOTALS,
     WEIGHT,
     Sums,
+    count_shares,
     move_rows,
+    overshoot_means,
     report_clusters,
     restart_clusters,
     rows_in_part,
@@ -36,7 +37,7 @@ from kmeansjit.update.sums import (
 LISTED_MOVES = 256
 _MOST_REFILLS = 8
 """More in one run suggest that rounding keeps a center off its equal rows."""
-_squared_row, _rows_in_part = SQUARED.of_row, helper(rows_in_part)
+_squared_row, _rows_in_part, _count_shares = SQUARED.of_row, helper(rows_in_part), helper(count_shares)
 
 
 class Clusters(NamedTuple):
@@ -105,12 +106,24 @@ def assign(clusters: Clusters, k: int) -> Step:
     arena[0] = mark
     team, n_moved, n_parts = problem.team, clusters.n_moved, len(sums.totals)
     n_claims = 1 + (table.n // 4 + n_moved[0] * (20 + table.d // 2)) // SHARED_CYCLES
-    n_shares = min((min(team.n_workers, n_claims) + n_parts - 1) // n_parts, k, 1 + table.d // SHARED_VALUES)
+    n_shares = _count_shares(min(team.n_workers, n_claims), n_parts, k, table.d)
     moves = simd.allocate(arena, np.intp, team.n_workers, LISTED_MOVES)
     changed, stride = simd.allocate(arena, np.intp, n_parts, n_shares), (n_parts * n_shares + n_claims - 1) // n_claims
     inertia = magnitude = count = 0.0
     for again in range(2):
-        share(team, changed.size, stride, move_rows, _no_prefetch, table, problem.labels, sums, moves, changed)
+        share(
+            team,
+            changed.size,
+            stride,
+            move_rows,
+            _no_prefetch,
+            table,
+            problem.labels,
+            sums,
+            simd.span(moves, 0, 0),
+            moves,
+            changed,
+        )
         if n_shares > 1:
             simd.copy_into(sums.counted, problem.labels)
         for part in range(0 if again else n_parts):
@@ -210,10 +223,8 @@ def _update(run: _Run) -> tuple[float, bool]:
         problem.arena[0] = mark
     for j in range(k):
         shift += cost_between(problem, means, j, j) if run.schedule.rules & READS_SHIFT else 0.0
-    size = k * problem.table.d
-    for at in range(0, size, CHUNK):
-        mean, center = load_chunk(means, at, size - at), load_chunk(problem.centers, at, size - at)
-        simd.store_first(problem.centers, at, size - at, simd.fma(mean - center, run.schedule.stride - 1, mean))
+    flat = simd.span(problem.centers, 0, 1, k * problem.table.d)
+    overshoot_means(0, 0, flat, means, run.schedule.stride, flat)
     refilled = refill(problem, report, k)
     run.n_refills[0] += refilled
     return shift, refilled

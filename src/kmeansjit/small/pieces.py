@@ -211,7 +211,7 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
     n_kept = n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0
     tried = simd.allocate(arena, centers.values, n_kept, count_tiles(tiles) * LANES)
-    sweep = Sweep(tiles, 0, nearest, everyone, lists, tried, size, False)
+    sweep = Sweep(tiles, 0, nearest, everyone, lists, tried, simd.span(everyone, 0, 0), size, False)
     stride = shared_stride(size * NODE_ROWS * (4 + (n_trials + 3) * d / LANES))
     add_best_rows(cost, 0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.compiler import LANES, Array, Op, helper, kernel, overloaded, simd, workers_for
-from kmeansjit.compiler.buffers import aligned, ceil_div
+from kmeansjit.compiler.buffers import aligned, ceil_div, sealed
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.subsets import copy_row, gathered
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, load_chunk, prefetch_row, row_width, scale_of, weight_of
@@ -36,10 +36,11 @@ _SPARSE_WEAR = 16
 _MOST_PARTS, _LEAST_PART_ROWS = 128, 1024
 VALUES_PER_SUM = 256
 """A part has this many values of the table for each of its sums, so that merging parts stays cheap."""
-SHARED_VALUES = 4
-"""Each share of the clusters looks at every label, which pays only for so many values a row and share."""
-_SHARED_CLUSTERS = 64
+_SHARED_VALUES = 4
+"""Each share of the clusters looks at the labels again, which pays only for so many values a row and share."""
+_SHARED_CLUSTERS = 16
 """Or for so many clusters a share, whose sums are too large for many parts."""
+_MARKED_ROWS, _MARKING_STRETCH = 4 * CHUNK, 8192
 _LISTED_MOVES = 1024
 
 
@@ -92,22 +93,61 @@ def _add_sparse(table: Sparse, i: int, weight: float, sums: Sums, part: int, j: 
 add_row = overloaded(_add_dense, Sparse, _add_sparse)
 
 
+@helper
+def _bit_of(j: int, k: int) -> int:
+    """Which 64th of the clusters ``j`` is in."""
+    return max(j, 0) * ((64 << 32) // k) >> 32
+
+
+@kernel
+def _mark_moves(
+    stretch: int, worker: int, labels: Array, counted: Array, k: int, marks: Array, copy: Array, counts: Array
+) -> None:
+    """Each of ``marks`` gets the bits of the clusters that its rows leave or join. ``copy`` gets the labels."""
+    first, count = stretch * _MARKING_STRETCH, 0
+    for block in range(first, min(first + _MARKING_STRETCH, len(labels)), _MARKED_ROWS):
+        mark = 0
+        for start in range(block, min(block + _MARKED_ROWS, len(labels)), CHUNK):
+            after = load_chunk(labels, start, len(labels) - start)
+            moved = simd.bits(after != load_chunk(counted, start, len(labels) - start))
+            simd.store_first(copy, start, len(labels) - start, after)
+            count += simd.count_bits(moved)
+            while moved:
+                i, moved = start + simd.lowest_bit(moved), moved & moved - 1
+                mark |= 1 << _bit_of(labels[i], k) | np.intp(counted[i] >= 0) << _bit_of(counted[i], k)
+        marks[block // _MARKED_ROWS] = mark
+    counts[stretch] = count
+
+
 @kernel
 def move_rows(
-    prefetch: Op, task: int, worker: int, table: Table, labels: Array, sums: Sums, moves: Array, changed: Array
+    prefetch: Op,
+    task: int,
+    worker: int,
+    table: Table,
+    labels: Array,
+    sums: Sums,
+    marks: Array,
+    moves: Array,
+    changed: Array,
 ) -> None:
     """Bring one part's sums, for one share of the clusters, in line with ``labels``.
 
-    ``changed`` (parts, shares) counts the rows that moved. With more than one share, the caller updates
-    ``counted``. ``moves`` is scratch for each worker: listing rows first lets them be fetched ahead of use.
+    ``changed`` (parts, shares) counts the rows that moved, unless ``marks`` from ``_mark_moves`` let it skip some. With
+    more than one share, the caller updates ``counted``.
+    ``moves`` is scratch for each worker: listing rows first lets them be fetched ahead of use.
     """
     shares, k, mine = changed.shape[1], sums.totals.shape[1], moves[worker]
     part, share = task // shares, task % shares
     low, high = k * share // shares, k * (share + 1) // shares
     start, stop, n_changed = part * sums.part_rows, min((part + 1) * sums.part_rows, table.n), 0
+    wanted = -1 << _bit_of(low, k) & ~(-2 << _bit_of(high - 1, k))
     while start < stop:
         count = 0
         while start < stop and count + CHUNK <= len(mine):
+            if len(marks) and not marks[start // _MARKED_ROWS] & wanted:
+                start += _MARKED_ROWS
+                continue
             after, before = load_chunk(labels, start, stop - start), load_chunk(sums.counted, start, stop - start)
             moved = simd.bits(after != before)
             n_changed += simd.count_bits(moved)
@@ -194,6 +234,15 @@ def normalize_means(j: int, worker: int, means: Array, centers: Array, radius: f
 
 
 @kernel
+def overshoot_means(j: int, worker: int, before: Array, after: Array, stride: float, out: Array) -> None:
+    """``out[j]`` goes ``stride`` times as far from ``before[j]`` as ``after[j]`` is. It may be either of them."""
+    d = out.shape[1]
+    for f in range(0, d, CHUNK):
+        mean, center = load_chunk(after, j * d + f, d - f), load_chunk(before, j * d + f, d - f)
+        simd.store_first(out, j * d + f, d - f, simd.fma(mean - center, stride - 1, mean))
+
+
+@kernel
 def restart_clusters(part: int, worker: int, table: Table, sums: Sums, stale: Array, heaviest: Array) -> None:
     """Empty the sums of stale clusters, and anchor each at its heaviest row. ``heaviest`` comes filled with -1."""
     for i in range(table.n):
@@ -225,7 +274,14 @@ def tally_costs(
 def rows_in_part(n: int, width: int, n_sums: int) -> int:
     """For n rows of this width, where each part has so many sums."""
     n_parts = min(max(n * max(width, CHUNK) // (VALUES_PER_SUM * n_sums), 1), _MOST_PARTS)
-    return max((n + n_parts - 1) // n_parts, _LEAST_PART_ROWS)
+    return max(((n - 1) // (n_parts * _MARKED_ROWS) + 1) * _MARKED_ROWS, _LEAST_PART_ROWS)
+
+
+def count_shares(n_workers: int, n_parts: int, k: int, width: int) -> int:
+    """How many shares of the clusters each part is cut into, to keep these workers busy. Clusters differ in size, so
+    that takes about twice as many tasks as workers, unless the parts are enough."""
+    wanted = 1 if n_parts >= n_workers else (2 * n_workers - 3) // n_parts + 1
+    return min(wanted, min(k, 1 + width // _SHARED_VALUES + k // _SHARED_CLUSTERS))
 
 
 def tally(table: Table, labels: Indices, costs: Floats, k: int) -> Floats:
@@ -251,23 +307,28 @@ class ClusterSums:
         self._row_cycles, self._n_moved = 20 + row_width(table), table.n
         self._most_workers = workers_for(table.n * self._row_cycles)
         self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
-        wanted = ceil_div(max(2 * self._most_workers - 2, 1), n_parts)  # clusters differ in size, so twice the workers
-        n_shares = min(wanted, k, 1 + int(row_width(table)) // SHARED_VALUES + k // _SHARED_CLUSTERS)
-        self._changed = np.empty((n_parts, n_shares), np.intp)
+        self._spare = np.empty(0, np.int32)
         self._report_cycles = 40 + width * (n_parts + 3) / 2
 
     def _move(self, labels: Indices) -> int:
-        n_workers = min(workers_for(self.table.n / 4 + self._n_moved * self._row_cycles), self._most_workers)
-        self._move_rows(self._changed.size, n_workers, self.table, labels, self._sums, self._moves, self._changed)
-        if self._changed.shape[1] > 1:
-            self._sums.counted[:] = labels
-        return sum(self._changed[:, 0].tolist())
+        table, sums, (n_parts, k, _) = self.table, self._sums, self._sums.totals.shape
+        n_workers = min(workers_for(table.n / 4 + self._n_moved * self._row_cycles), self._most_workers)
+        changed = np.empty((n_parts, count_shares(n_workers, n_parts, k, int(row_width(table)))), np.intp)
+        marks, counts = np.empty(ceil_div(table.n, _MARKED_ROWS) * (changed.size > n_parts), np.intp), changed[:, 0]
+        if len(marks):
+            copy, counts = (
+                self._spare if len(self._spare) else np.empty(table.n, np.int32),
+                np.empty(ceil_div(table.n, _MARKING_STRETCH), np.intp),
+            )
+            _mark_moves.each(len(counts), _MARKING_STRETCH, labels, sums.counted, k, marks, copy, counts)
+            self._sums, self._spare = sums._replace(counted=copy), sums.counted
+        self._move_rows(changed.size, n_workers, table, labels, sums, marks, self._moves, changed)
+        return sum(counts.tolist())
 
     def _report(self, centers: Floats) -> tuple[Floats, Floats]:
         means, report = np.empty(centers.shape), np.empty((REPORTS, len(centers)))
         report_clusters.each(len(centers), self._report_cycles, self._sums, centers, means, report)
-        means.flags.writeable = False
-        return means, report
+        return sealed(means), report
 
     def update(self, labels: Indices, centers: Floats) -> tuple[bool, Floats, Floats]:
         """Whether any row moved, the means, and the report of ``report_clusters``."""

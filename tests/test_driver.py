@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, column
 
-from kmeansjit import Seeder, TimeLimit, kmeans, kmeans_plusplus
+from kmeansjit import Seeder, TimeLimit, driver, kmeans, kmeans_plusplus, options
+from kmeansjit.builtin import stopping
 
 X = blobs(900, 3, 12, spread=2)
 
@@ -122,3 +123,15 @@ def test_numpys_global_seed_governs_an_unseeded_fit():
 def test_history_numbers_clusters_as_the_result_does():
     result = kmeans(X, 12, refine=None, tol=0, keep_centers=True, random_state=0)
     assert_allclose(result.history[-1].centers, result.centers)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine"])
+def test_overshooting_lowers_the_inertia_at_each_step_and_ends_at_the_means(metric):
+    data = np.random.default_rng(0).random((6000, 2 if metric == "haversine" else 4)) * 50
+    rows = options.rows_of(data, None, options.Options(30, metric))
+    start, rules = rows.take(np.arange(30)), {"labels": stopping.labels}
+    plain, quick = (driver.lloyd(rows, start, driver.Schedule(rules, stride=stride)) for stride in (1, driver.STRIDE))
+    assert quick.converged
+    assert quick.history[9].inertia < plain.history[9].inertia
+    assert (np.diff([line.inertia for line in quick.history]) <= 1e-12 * quick.step.inertia).all()
+    assert not rows.assign(quick.centers).any_changed

@@ -65,10 +65,11 @@ class Run(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """With a ``sample_size``, the search for a good start works on that many rows, on its own ``rough`` schedule.
+    """With a ``sample_size``, the search for a good start works on that many rows.
 
-    Unless ``finish`` is set, that search is all there is. If more than ``tolerated_miss`` of the inertia of all rows
-    was not foreseen by the sample, the search is repeated on a better one, from ``reseeder`` if there is one.
+    A run on a sample, or before a refiner, has the ``rough`` schedule. Without ``finish``, the search is all there is.
+    If more than ``tolerated_miss`` of the inertia of all rows was not foreseen by the sample, the search is repeated on
+    a better one, from ``reseeder`` if there is one.
     With ``size_limits``, only the last run obeys them. The search ends by ``search_deadline``.
     """
 
@@ -234,9 +235,10 @@ def repaired(rows: Rows, sample: Rows, run: Run, plan: Plan, rng: np.random.Gene
 
 def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
     if plan.sample_size is None:
-        run = lloyd(rows, _seed(rows, plan, rng), plan.schedule)
-        centers = _refined(rows, run, plan, rng)
-        return run if centers is run.centers else lloyd(rows, centers, plan.schedule)
+        run = lloyd(rows, _seed(rows, plan, rng), plan.schedule if plan.refiner is None else plan.rough)
+        if plan.refiner is None or run.stopped_by == "time":
+            return run
+        return lloyd(rows, _refined(rows, run, plan, rng), plan.schedule)
     searched = rows.sample(rows.n_rows, rng) if plan.size_limits else rows
     sample = searched.sample(plan.sample_size, rng)
     if plan.quick_search and (run_on_sample := plan.quick_search(sample, plan, rng)):

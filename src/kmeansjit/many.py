@@ -22,10 +22,12 @@ from kmeansjit.planning import recipe_for, sample_size_of, schedule_of
 from kmeansjit.progress import Bar, shown
 from kmeansjit.result import Result
 from kmeansjit.shortcut import fit_kmeans, remembered
-from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, label_many, row_cycles
+from kmeansjit.small.cycles import MEDIUM_CYCLES, SMALL_CYCLES, row_cycles
+from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.sampled import fit_sampled
 from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
 from kmeansjit.small.spans import Spanned, spanned, spans_of
+from kmeansjit.small.uniterated import label_many
 from kmeansjit.storage import BY_PROBLEM
 
 _LEAST_SHARING = 16

@@ -19,9 +19,10 @@ from kmeansjit.data.checks import check_values
 from kmeansjit.data.problems import Grouping, Problems, problems_of
 from kmeansjit.data.table import NOTHING
 from kmeansjit.result import Result
-from kmeansjit.small.recipe import MEDIUM_CYCLES, label_many, row_cycles
+from kmeansjit.small.cycles import MEDIUM_CYCLES, row_cycles
 from kmeansjit.small.search import history_of
 from kmeansjit.small.spans import spanned
+from kmeansjit.small.uniterated import label_many
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,7 +20,8 @@ from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import STRIDE, Plan, Schedule, closing_passes
 from kmeansjit.options import Options
-from kmeansjit.small.recipe import SMALL_CYCLES, TEAM_CYCLES, Recipe, iteration_cycles
+from kmeansjit.small.cycles import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
+from kmeansjit.small.recipe import Recipe
 
 
 class _Effort(NamedTuple):

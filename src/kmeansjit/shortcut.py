@@ -19,7 +19,8 @@ from kmeansjit.options import Options
 from kmeansjit.planning import recipe_for, team_cycles
 from kmeansjit.registry import DEPENDENT_CACHES
 from kmeansjit.result import Result, small_result
-from kmeansjit.small.recipe import MEDIUM_CYCLES, SMALL_CYCLES, Recipe, iteration_cycles, row_cycles
+from kmeansjit.small.cycles import MEDIUM_CYCLES, SMALL_CYCLES, iteration_cycles, row_cycles
+from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
 
 _METRIC, _INIT, _SEED = Options._fields.index("metric"), Options._fields.index("init"), -1

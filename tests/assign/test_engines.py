@@ -104,3 +104,16 @@ def test_repeated_rows_are_merged_within_parts_and_then_across_them(weighted, en
     assert_array_equal(merged.labels, plain.labels)
     assert_array_equal(merged.sizes, np.bincount(plain.labels))
     assert merged.inertia == pytest.approx(plain.inertia, rel=1e-12)
+
+
+@pytest.mark.parametrize("d", [63, 64, 66, 200, 1030])
+def test_byte_sums_hold_where_every_product_is_as_large_as_it_can_be(d):
+    rng = np.random.default_rng(d)
+    signs = (
+        rng.choice([-1.0, 1.0], (20, d)) * [np.ones(d), np.arange(d) % 4 < 2, np.arange(d) % 64 < 9, np.ones(d)][d % 4]
+    )
+    signs[0] = 1
+    centers = np.vstack([signs, -signs])
+    X = centers[rng.integers(40, size=500)] * rng.uniform(0.9, 1.1, (500, 1))
+    result = kmeans(X, 40, init=centers, max_iter=2, algorithm="screened")
+    check_against(naive.squared(X, result.centers), result, None)

@@ -1,5 +1,6 @@
 """Inputs on which k-means programs are known to lose digits, labels or clusters."""
 
+import naive
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import column
 
 from kmeansjit import kmeans
+from kmeansjit.compiler import team, threads
 
 
 def sorted_centers(result):
@@ -76,3 +78,29 @@ def test_predict_keeps_the_digits_of_a_wider_dtype():
 def test_a_whole_fit_at_the_ends_of_float64(scale):
     X = (np.repeat(np.arange(12), 20) * 10 + np.tile([0, 1], 120))[:, None] * scale
     assert_allclose(sorted_centers(kmeans(X, 12, random_state=0)), (np.arange(12) * 10 + 0.5) * scale)
+
+
+@pytest.mark.parametrize("kind", ["even", "repeated", "sorted", "periodic", "few heavy rows"])
+def test_medians_of_large_clusters_are_the_oracles(kind):
+    rng, n = np.random.default_rng(0), 6400
+    X, weights = rng.normal(size=(n, 4)), np.ones(n, int)
+    X = {
+        "repeated": X.round(),
+        "sorted": np.sort(X, axis=0),
+        "periodic": X + 9 * (np.arange(n)[:, None] % 40 == 0),
+    }.get(kind, X)
+    if kind == "few heavy rows":
+        weights[X[:, 0].argsort()[:3]] = n // 2
+    result = kmeans(X, 1, init=X[:1], metric="manhattan", sample_weight=weights, algorithm="direct")
+    assert_array_equal(result.centers[0], naive.median(X, weights))
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(70_001, 2, 300), (9001, 60, 70), (9001, 200, 5)])
+def test_shares_of_the_clusters_sum_as_one_share_does(n, d, k, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(n, d))
+    options = {"init": X[:k], "max_iter": 25, "tol": 0, "algorithm": "dense"}
+    monkeypatch.setattr(threads, "POOL_SIZE", 64)
+    with team._lock:  # one thread does the work of all
+        alone, shared = (kmeans(X, k, n_threads=count, **options) for count in (1, 64))
+    assert_array_equal(shared.centers, alone.centers)
+    assert shared.history == alone.history

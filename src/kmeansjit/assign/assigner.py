@@ -43,6 +43,8 @@ _SWITCH_MARGIN, _GROWING_DOUBT = 1.1, 1.4
 fail on these rows, and raises the margin by the second factor."""
 _TRIAL_ROWS = 2048
 """Of a large input that is labeled once, this many rows go first, to show whether the engine suits the data."""
+_TRIED_CYCLES = 100 * PRICES.call
+"""A trial runs as much Python as a few assignments, which a shorter job would feel."""
 
 
 def check_algorithm(algorithm: str, compiled: CompiledMetric, d: int) -> None:
@@ -89,7 +91,7 @@ class Assigner:
         if rows.repeated or kind is RowwiseEngine or not compiled.euclidean or compiled.sparse:
             return kind
         rows.scaling = scaling_around(centers.values)  # which spares a look at the rows
-        if rows.table.n < 32 * _TRIAL_ROWS:
+        if rows.table.n < 32 * _TRIAL_ROWS or rows.table.n * dense_cycles(self.job.d, self.job.k) < _TRIED_CYCLES:
             return kind
         trial = Layout(part_of(rows.table, _TRIAL_ROWS), kept=False, repeated=False)
         trial.parent = rows

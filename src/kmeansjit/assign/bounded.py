@@ -345,7 +345,11 @@ class BoundedEngine(Engine):
 
     def _tiles(self, scorer: Scorer) -> PanelSet:
         tiles = PanelSet(scorer, self.layout, self.compiled, self.table.n)
-        tiles.fill(self.table, np.pad(self.layout.order, (0, -self.table.n % LANES), "edge"))
+        tiles.panels.members[: self.table.n], tiles.panels.members[self.table.n :] = (
+            self.layout.order,
+            self.layout.order[-1],
+        )
+        tiles.fill(self.table)
         return tiles
 
     def assign(self, centers: Centers) -> None:

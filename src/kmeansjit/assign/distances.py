@@ -53,13 +53,14 @@ def measure_blocks(
     raw: Array,
     out: Array,
     failed: Array,
+    part_rows: int,
 ) -> None:
     """``out[i, j]`` becomes a distance. Costs near the ends of float32's range are taken again by the reference.
 
     ``failed[0]`` becomes a row whose distance is NaN or negative, if there is one.
     """
-    first, base, k, mine = part * BLOCK, worker * BLOCK, out.shape[1], raw[worker]
-    size = min(BLOCK, table.n - first)
+    first, base, k, mine = part * part_rows, worker * BLOCK, out.shape[1], raw[worker]
+    size = min(part_rows, table.n - first)
     for r in range(size):
         quantize(table, first + r, panels.scaling, codes, base + r, mine)
     for p in range(len(panels.words)):
@@ -97,13 +98,14 @@ def all_distances(
     else:
         ops = copy_exactly, term_scores(compiled.terms or ROUGH_SQUARED, dtype)
     n_workers = workers_for(table.n * ceil_div(k, LANES) * panel_cycles(row_width(table), 2 / compiled.feature_work))
-    n_workers = min(n_workers, ceil_div(table.n, BLOCK))
+    part_rows = min(ceil_div(table.n, STRIP * n_workers) * STRIP, BLOCK)
+    n_workers = min(n_workers, n_parts := ceil_div(table.n, part_rows))
     codes = row_codes((SPARSE if compiled.sparse else FLOATS)._replace(dtype=dtype), n_workers * BLOCK, table.d)
     codes.words[:] = 0
     words = in_panels(centers.values, dtype)
     panels = Panels(words, params, params, params, unscaled(table.d), 0.0)
     measure_blocks.using(*ops, unchanged if as_costs else compiled.to_output, compiled.cost.of_row)(
-        ceil_div(table.n, BLOCK), n_workers, table, codes, centers, panels,
-        padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed,
+        n_parts, n_workers, table, codes, centers, panels,
+        padded_range(STRIP), aligned((n_workers, STRIP, LANES), dtype), out, failed, part_rows,
     )  # fmt: skip
     return out, int(failed[0])

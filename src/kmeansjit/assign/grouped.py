@@ -342,11 +342,14 @@ class GroupedEngine(Engine):
             if self.layout.kept and not self.compiled.sparse:
                 members = _near_ones_together(centers.values.astype(float, copy=False), members)
             self._bounds.group_of[members] = np.arange(self.k) // (LANES * self._bounds.group_panels)
-            self._set.fill(dense(centers.values), members)
+            self._set.panels.members[: self.k] = members
         else:
             self._set.bound_shifts(self._last, centers.values, self._bounds.center_shift)
             self._bounds.group_shift[:] = 0
             np.maximum.at(self._bounds.group_shift, self._bounds.group_of, self._bounds.center_shift)
+        if self.compiled.sparse:
+            self._set.fill_for_sparse(centers)
+        else:
             self._set.fill(dense(centers.values))
 
     def assign(self, centers: Centers) -> None:

@@ -8,11 +8,14 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import (
     BYTES_IN_RUNS,
+    ERROR,
     FAR_CENTER,
     FAR_ROW,
+    LENGTH,
     RUN_STEPS,
     SQUARE,
     STATS,
+    STEP,
     UNIT,
     Codes,
     row_scratch,
@@ -22,10 +25,13 @@ from kmeansjit.assign.scorers import SPARSE, Panels, Scorer
 from kmeansjit.assign.tiles import pack_tile
 from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, stride_for, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
-from kmeansjit.contracts import Floats, Indices
-from kmeansjit.costs import CompiledMetric
+from kmeansjit.contracts import Floats
+from kmeansjit.costs import Centers, CompiledMetric
+from kmeansjit.costs.sparse import NORM
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, prefetch_dense, row_width
 
+_STRETCH = 4096 // LANES
+"""Features of a panel that stay in L1 while each lane is written."""
 _LARGEST_SHIFT = 1e37
 """More than any finite bound, yet it never makes NaN of an infinite one."""
 
@@ -54,6 +60,23 @@ def fill_panels(quantize: Op, p: int, worker: int, centers: Dense, panels: Panel
         if j < 0:
             panels.stats[p, SQUARE, lane] = np.inf
     pack_tile(rows, base, unscaled, panels.words, p)
+
+
+@kernel
+def _fill_stretches(item: int, worker: int, centers: Centers, panels: Panels) -> None:
+    """``fill_panels`` for one stretch of the features of centers for sparse rows, which are long and often few."""
+    d, scale = centers.values.shape[1], panels.scaling.scale
+    p, first = item % len(panels.words), item // len(panels.words) * _STRETCH
+    for lane in range(LANES):
+        j = panels.members[p * LANES + lane]
+        square = centers.norms[NORM, max(j, 0)] * scale * scale
+        near = j >= 0 and square < FAR_CENTER
+        for f in range(first, min(first + _STRETCH, d)):
+            panels.words[p, f, lane] = centers.values[max(j, 0), f] * scale if near else 0.0
+        if first == 0:
+            panels.stats[p, STEP, lane], panels.stats[p, ERROR, lane] = near, 0
+            panels.stats[p, LENGTH, lane] = np.sqrt(square) if near else 0.0
+            panels.stats[p, SQUARE, lane] = square if near else FAR_CENTER / 2 if j >= 0 else np.inf
 
 
 @kernel
@@ -122,10 +145,8 @@ class PanelSet:
             _rounding(scorer, layout.table),
         )
 
-    def fill(self, points: Table, members: Indices | None = None) -> None:
-        if members is not None:
-            self.panels.members[len(members) :] = -1
-            self.panels.members[: len(members)] = members
+    def fill(self, points: Table) -> None:
+        """With those of them that ``panels.members`` lists."""
         fill = fill_panels.using(self.scorer.quantize_center)
         fill(
             len(self.panels.words),
@@ -135,6 +156,10 @@ class PanelSet:
             self.filling,
             stride=stride_for(self._cycles),
         )
+
+    def fill_for_sparse(self, centers: Centers) -> None:
+        count = len(self.panels.words) * ceil_div(centers.values.shape[1], _STRETCH)
+        _fill_stretches.each(count, LANES * min(_STRETCH, centers.values.shape[1]) * 1.5, centers, self.panels)
 
     def raw_scores(self, n_workers: int) -> Any:
         return aligned((n_workers, STRIP, LANES), np.float32, zeroed=True)

@@ -24,7 +24,7 @@ BYTES_IN_RUNS, RUN_STEPS = BYTE_DOT == "avx2", 16
 or the last two bytes of each word: half of the run."""
 _LONGEST_HALVES = 147, 215
 """Of a row's codes and a center's. Rounding adds under 3 to each length, so by Cauchy-Schwarz a sum fits 16 bits."""
-_FIRST_HALF = np.resize(np.float32([1, 1, 0, 0]), CHUNK)
+_FIRST_HALF = np.resize(np.array([1, 1, 0, 0], np.float32), CHUNK)
 STATS = 4
 STEP, ERROR, LENGTH, SQUARE = range(STATS)
 MOST_QUANTIZED_FEATURES = 65_536

@@ -44,6 +44,16 @@ def label_sparse(
     labels[i] = label
 
 
+_ROW, _PANEL, _PANEL_VALUE = PRICES.sparse_row, PRICES.sparse_panel, PRICES.sparse_panel_value
+
+
+def sparse_cycles(width: float, n_panels: int) -> float:
+    return _ROW + n_panels * (_PANEL + width * _PANEL_VALUE)
+
+
+_cycles_of_row = helper(sparse_cycles)
+
+
 @helper
 def with_norms(team: Team, values: Array, arena: Array) -> Centers:
     norms = simd.allocate(arena, np.float64, NORM_PARTS, len(values))
@@ -64,13 +74,9 @@ def label_all(team: Team, table: Sparse, centers: Centers, arena: Array, labels:
     simd.fill(norms, np.inf)
     simd.copy_into(simd.span(norms, 0, k), centers.norms[NORM])
     tiling = Tiling(panels, Scaling(zeros, 1.0, single), True, True)
-    each = 30 + 4 * n_panels * len(table.values) // table.n
+    each = _cycles_of_row(len(table.values) / table.n, n_panels)
     share(team, n_panels, shared_stride(LANES * d), pack_tiles, Dense(centers.values, none, none, k, d), tiling)
     share(team, table.n, shared_stride(each), label_sparse, table, centers, panels, norms, lower, labels)
-
-
-def sparse_cycles(width: float, n_panels: int) -> float:
-    return PRICES.sparse_row + n_panels * (PRICES.sparse_panel + width * PRICES.sparse_panel_value)
 
 
 class SparseEngine(Engine):

@@ -17,10 +17,11 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import NOTHING, Table, as_floats
 from kmeansjit.driver import Plan, Run, Schedule
 from kmeansjit.small import pieces
+from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
 from kmeansjit.small.line import solve_line
 from kmeansjit.small.problem import Settings
-from kmeansjit.small.recipe import SMALL_CYCLES, CenterForm, Recipe, iteration_cycles, method_of
-from kmeansjit.small.search import FIRED, N_ITER, Fitted, by_cluster, fit_problems, history_of, step_of
+from kmeansjit.small.recipe import CenterForm, Recipe, method_of
+from kmeansjit.small.search import FIRED, N_ITER, by_cluster, fit_problems, history_of, step_of
 from kmeansjit.update import loop
 
 _ROUGH = Schedule(stopping.SLOWING, tol=1e-3, max_iter=10, stride=1.6)
@@ -103,34 +104,34 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     return Recipe(fit_problems.using(stopping.fired), settings, rules, compiled, center, dtype, table.d)
 
 
-def _fitted(rows: Rows, plan: Plan, rng: np.random.Generator, most_cycles: float) -> tuple[Recipe, Fitted] | None:
+def _recipe_within(rows: Rows, plan: Plan, most_cycles: float) -> tuple[Recipe, Table] | None:
     if type(rows) is not MemoryRows or not rows.is_plain:
         return None
     if iteration_cycles(rows.compiled, rows.table, plan.n_clusters) > most_cycles:
         return None
-    if (recipe := recipe_of(plan, rows.compiled, rows.table)) is None:
-        return None
-    fitted = recipe.fit_one(as_floats(rows.table), NOTHING, int(rng.integers(2**63)))
-    return fitted and (recipe, fitted)
+    recipe = recipe_of(plan, rows.compiled, rows.table)
+    return None if recipe is None else (recipe, as_floats(rows.table))
 
 
 def quick_fit(
     rows: Rows, plan: Plan, rng: np.random.Generator, most_cycles: float = SMALL_CYCLES
 ) -> tuple[Floats, Step] | None:
     """For a fit within a fit: its centers and their assignment, or None if it is not for the compiled loop."""
-    found = _fitted(rows, plan, rng, most_cycles)
-    return found and (found[1].centers.astype(float), step_of(found[1].summaries[0], plan.n_clusters))
+    found = _recipe_within(rows, plan, most_cycles)
+    fitted = found and found[0].fit_one(found[1], NOTHING, int(rng.integers(2**63)))
+    return fitted and (fitted.centers.astype(float), step_of(fitted.summaries[0], plan.n_clusters))
 
 
 def quick_search(most_cycles: float, sample: Rows, plan: Plan, rng: np.random.Generator) -> Run | None:
     """A plan's ``quick_search``, for samples whose iterations take up to so many cycles."""
-    if plan.search_deadline < math.inf:
-        return None
     alone = plan._replace(schedule=plan.rough if plan.finish else plan.schedule, n_init=1)
-    plan.announce("seeding, iterating and refining" if plan.refiner else "seeding and iterating")
-    if (found := _fitted(sample, alone, rng, most_cycles)) is None:
+    if plan.search_deadline < math.inf or (found := _recipe_within(sample, alone, most_cycles)) is None:
         return None
-    (recipe, (centers, _, summaries, lines)), fired = found, int(found[1].summaries.item(FIRED))
+    recipe, table = found
+    plan.announce("seeding, iterating and refining" if plan.refiner else "seeding and iterating")
+    if (fitted := recipe.fit_one(table, NOTHING, int(rng.integers(2**63)))) is None:
+        return None
+    (centers, _, summaries, lines), fired = fitted, int(fitted.summaries.item(FIRED))
     history = history_of(lines, recipe.line, int(summaries.item(N_ITER)), by_cluster(summaries[0], recipe.k)[3])
     plan.announce("finishing")
     sample.expect(1)

@@ -9,7 +9,8 @@ from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.contracts import Floats, Indices, Rows, time_left
 from kmeansjit.data.table import as_floats
 from kmeansjit.seeding.coverage import skips_rows
-from kmeansjit.small.recipe import SMALL_CYCLES, iteration_cycles, plusplus_rows
+from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
+from kmeansjit.small.uniterated import plusplus_rows
 
 _PARALLEL_ROUNDS, _OVERSAMPLING = 5, 1
 """k-means|| draws ``_OVERSAMPLING * k`` rows in each round. Its authors found that five rounds suffice."""

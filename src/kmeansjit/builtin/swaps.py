@@ -26,6 +26,8 @@ _HANDFUL = 100
 _JUDGED_CLUSTERS = 100, 1000
 """A gain is judged as if there were no fewer and no more clusters, so that more of them do not mean more rounds."""
 _RELAXING_ITERATIONS, _RELAXING_TOL = 10, 3e-5
+_PARTNERS = 4
+"""A removal is paired with the additions that rank within so many places of it."""
 _NOISE = 1e-5
 """A share of the inertia that a trial's rough sums cannot be trusted for."""
 _CHEAP_FEATURES = 32
@@ -69,30 +71,37 @@ def _moves(trials: Trials, count: int, least_gain: float, hopeful: bool) -> list
 
     If ``hopeful``, a move may seem to lose a little: clusters beyond its neighborhoods often make that up.
     """
-    gains = np.nan_to_num(trials.gains, nan=-np.inf).tolist()
-    moves = [(gain, m, m) for m, gain in enumerate(gains) if m >= 2 * count and gain > least_gain]
-    removals, additions = (sorted(range(at, at + count), key=gains.__getitem__, reverse=True) for at in (0, count))
-    for rank, removal in enumerate(removals):
-        bar = least_gain - gains[removal] * (0.9 if hopeful and rank == 0 else 1)
-        partners = additions[max(rank - 4, 0) : rank + 5]
-        moves += [(gains[removal] + gains[m], removal, m) for m in partners if gains[m] > bar]
-    return sorted(moves, reverse=True)
+    gains, ranks = np.nan_to_num(trials.gains, nan=-np.inf), np.arange(count)
+    removals, additions = (at + (-gains[at : at + count]).argsort(kind="stable") for at in (0, count))
+    bars = least_gain - gains[removals] * np.where(hopeful & (ranks == 0), 0.9, 1)
+    places = ranks[:, None] + np.arange(-_PARTNERS, _PARTNERS + 1)
+    partners = additions[places.clip(0, max(count - 1, 0))]
+    rank, place = np.nonzero((places >= 0) & (places < count) & (gains[partners] > bars[:, None]))
+    whole, added = 2 * count + np.flatnonzero(gains[2 * count :] > least_gain), partners[rank, place]
+    totals = np.concatenate([gains[whole], gains[removals[rank]] + gains[added]])
+    order = (-totals).argsort(kind="stable")
+    sides = totals, np.concatenate([whole, removals[rank]]), np.concatenate([whole, added])
+    return list(zip(*(side[order].tolist() for side in sides), strict=True))
 
 
 def _made(centers: Floats, trials: Trials, split: Indices, moves: list[Move], most: int) -> Floats:
     """The centers after up to ``most`` moves, none of which has its ends in another's neighborhood."""
     moved, touched, ends = centers.copy(), set[int](), set[int]()
+    sources, targets = trials.members[:, 0].tolist(), split.tolist()
     for _, removal, addition in moves:
+        if (source := sources[removal]) in touched or (target := targets[addition]) in touched:
+            continue
         left, joined = trials.members[removal].tolist(), trials.members[addition].tolist()
-        own, near = {left[0], int(split[addition])}, {*left, *joined} - {-1}
-        clash = removal != addition and (left[0] in joined or split[addition] in left)
-        if clash or own & touched or near & ends or len(ends) >= 2 * most - 1:
+        if (removal != addition and (source in joined or target in left)) or not ends.isdisjoint(left + joined):
             continue
         for trial in dict.fromkeys([removal, addition]):
             members, found = trials.members[trial], trials.centers_of(trial)
             moved[members[members >= 0]] = found[members >= 0]
-        moved[left[0]] = found[0]
-        touched, ends = touched | near, ends | own
+        moved[source] = found[0]
+        touched.update(one for one in left + joined if one >= 0)
+        ends.update((source, target))
+        if len(ends) >= 2 * most - 1:
+            break
     return moved if ends else centers
 
 

@@ -15,10 +15,11 @@ from kmeansjit.builtin.seeders import plusplus, random_rows
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.compiler import in_threads
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder, Step, Tree, time_left
+from kmeansjit.data.subsets import spread
 from kmeansjit.data.table import NOTHING, Dense
 from kmeansjit.driver import Plan, Run, Schedule, lloyd, update_centers
+from kmeansjit.small.cycles import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
 from kmeansjit.small.halving import Halver
-from kmeansjit.small.recipe import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
 from kmeansjit.small.search import FIRED, HEADER, N_ITER, history_of, step_of
 
 _QUICK = Schedule(SLOWING, tol=1e-2, max_iter=6)
@@ -123,9 +124,8 @@ def _bisect_compiled(rows: MemoryRows, n_clusters: int, plan: Plan, by: str, rng
     small = iteration_cycles(rows.compiled, rows.table, 1) <= SMALL_CYCLES
     whole = (small and halver.one_cluster()) or _one_cluster(rows)
     found, leaves = _grow(whole, range(rows.n_rows), n_clusters, halve, by)
-    labels = np.empty(rows.n_rows, np.int32)
-    labels[halver.order] = np.arange(len(leaves), dtype=np.int32).repeat([*map(len, leaves)])
-    return found._replace(labels=labels)
+    labels = np.arange(len(leaves), dtype=np.int32).repeat([*map(len, leaves)])
+    return found._replace(labels=spread(labels, halver.order, rows.n_rows))
 
 
 def bisect(

@@ -36,7 +36,7 @@ def _checked(own: Floats, d: int) -> Floats:
     if own.ndim != 2 or own.shape[1] != d or not len(own):
         raise ValueError(f"centers have shape {own.shape}, but X has {d} features")
     if own.size < _FEW_VALUES:
-        valid = -LARGEST_VALUE <= own.min() <= own.max() <= LARGEST_VALUE
+        valid = bool(-LARGEST_VALUE <= own.min() <= own.max() <= LARGEST_VALUE)
     else:
         valid = next(invalid_values(dense(own)), None) is None
     if not valid:

@@ -64,16 +64,30 @@ def take(table: Table, indices: Indices) -> Floats:
     return out
 
 
+@kernel
+def _copy_stretches(
+    p: int, worker: int, source: Array, starts: Array, picks: Array, places: Array, out: Array, size: int
+) -> None:
+    """Of bytes, ``size`` to a value: the stretch at ``starts[picks[p]]`` goes to ``places[p]``."""
+    count = (places[p + 1] - places[p]) * size
+    simd.copy_into(simd.span(out, places[p] * size, count), simd.span(source, starts[picks[p]] * size, count))
+
+
 def subset(table: Table, indices: Indices) -> Table:
     """A copy of some rows, with their weights and scales."""
     weights, scales = (frozen(gathered(side, indices)) if len(side) else side for side in (table.weights, table.scales))
     if isinstance(table, Dense):
         return dense(gathered(table.values, indices), weights, scales)
-    lengths = table.starts[1:][indices] - table.starts[indices]
-    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(table.starts.dtype)
-    places = np.repeat(table.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
-    values, columns = frozen(table.values[places]), frozen(table.indices[places])
-    return Sparse(values, columns, frozen(starts), weights, scales, len(indices), table.d)
+    starts = np.zeros(len(indices) + 1, np.intp)
+    np.cumsum(table.starts[1:][indices] - table.starts[indices], out=starts[1:])
+    starts = starts.astype(table.starts.dtype if starts[-1] < 2**31 else np.int64)
+    values, columns = np.empty(starts[-1], table.values.dtype), np.empty(starts[-1], table.indices.dtype)
+    picks, cycles = frozen(np.ascontiguousarray(indices, np.intp)), 40 + len(values) / max(len(indices), 1)
+    for source, out in (table.values, values), (table.indices, columns):
+        _copy_stretches.each(
+            len(picks), cycles, source.view(np.uint8), table.starts, picks, starts, out.view(np.uint8), out.itemsize
+        )
+    return Sparse(frozen(values), frozen(columns), frozen(starts), weights, scales, len(indices), table.d)
 
 
 def part_of(table: Table, count: int) -> Table:

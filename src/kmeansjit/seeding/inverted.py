@@ -120,7 +120,7 @@ def cover_by_columns(
 class _Search(NamedTuple):
     team: Team
     table: Sparse
-    index: Index
+    inverted: Index
     nearest: NearestCosts
     stride: int
 

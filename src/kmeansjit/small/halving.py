@@ -7,10 +7,13 @@ import numpy as np
 
 from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
 from kmeansjit.contracts import Floats, Step
+from kmeansjit.data.subsets import gathered
 from kmeansjit.data.table import NOTHING, Dense, as_floats, dense
 from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.sampled import fit_sampled
 from kmeansjit.small.search import HEADER, INERTIA, Fitted, step_of
+
+_PIECES = 32
 
 
 @helper
@@ -21,16 +24,26 @@ def _swap(values: Array, a: int, b: int, count: int) -> None:
 
 
 @kernel
-def _partition(item: int, worker: int, table: Dense, order: Array, spans: Array, sizes: Array, labels: Array) -> None:
-    """Put the span's ``sizes[item]`` rows of label 0 first. ``labels`` is used up, to list those out of place."""
-    first, middle, n_misplaced = spans[item, 1], spans[item, 1] + sizes[item], 0
-    for side in range(2):
-        start, n_misplaced = middle if side else first, 0
-        for i in range(start, first + spans[item, 4] if side else middle):
-            label, labels[start + n_misplaced] = labels[i], i
-            n_misplaced += label != side
-    for m in range(n_misplaced):
-        a, b = labels[first + m], labels[middle + m]
+def _list_misplaced(item: int, worker: int, spans: Array, sizes: Array, labels: Array, counts: Array) -> None:
+    """Each span's first ``sizes[span]`` rows are to be those of label 0. An item is one side of a span, whose
+    ``labels`` are used up to list its rows that belong on the other side."""
+    span, side, count = item // 2, item % 2, 0
+    start = spans[span, 1] + side * sizes[span]
+    for i in range(start, spans[span, 1] + (spans[span, 4] if side else sizes[span])):
+        label, labels[start + count] = labels[i], i
+        count += label != side
+    counts[span, side] = count
+
+
+@kernel
+def _swap_misplaced(
+    item: int, worker: int, table: Dense, order: Array, spans: Array, sizes: Array, labels: Array, counts: Array
+) -> None:
+    """An item is one of a span's ``_PIECES``."""
+    span, piece = item // _PIECES, item % _PIECES
+    first, count = spans[span, 1], counts[span, 0]
+    for m in range(count * piece // _PIECES, count * (piece + 1) // _PIECES):
+        a, b = labels[first + m], labels[first + sizes[span] + m]
         _swap(table.values, a, b, table.d)
         _swap(order, a, b, 1)
         if len(table.weights):
@@ -44,11 +57,9 @@ class Halver:
     that misses costly ones, ``careful`` searches them all."""
 
     def __init__(self, table: Dense, recipe: Recipe, careful: Recipe, sample_size: int, tolerated_miss: float) -> None:
-        values = as_floats(table).values
-        self._table = dense(
-            values.copy() if values is table.values else values, table.weights.copy(), table.scales.copy()
-        )
         self.order, self._labels = np.arange(table.n, dtype=np.int32), np.empty(table.n, np.int32)
+        values = gathered(values, self.order) if (values := as_floats(table).values) is table.values else values
+        self._table = dense(values, table.weights.copy(), table.scales.copy())
         self.recipe, self._careful, self._sampling = recipe, careful, (sample_size, tolerated_miss)
 
     def one_cluster(self) -> tuple[Floats, Step] | None:
@@ -74,5 +85,8 @@ class Halver:
         if math.isnan(sum(out.summaries[:, INERTIA].tolist())):
             return None
         firsts = out.summaries[:, HEADER].astype(np.intp)
-        _partition(b, workers_for(sum(map(len, parts)) * (8 + table.d)), table, self.order, spans, firsts, self._labels)
+        n, counts = sum(map(len, parts)), np.empty((b, 2), np.intp)
+        _list_misplaced(2 * b, workers_for(2 * n), spans, firsts, self._labels, counts)
+        cycles = n * (8 + table.d) / (b * _PIECES)
+        _swap_misplaced.each(b * _PIECES, cycles, table, self.order, spans, firsts, self._labels, counts)
         return out, histories

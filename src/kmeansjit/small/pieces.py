@@ -225,9 +225,8 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
 @helper
 def _by_cluster(k: int, problem: Problem) -> tuple[Array, Array]:
     order = simd.allocate(problem.arena, np.int32, problem.table.n)
-    starts = simd.allocate(problem.arena, np.intp, k + 2)
-    simd.fill(starts, 0)
-    sort_by_key(0, 0, problem.labels, starts, order)
+    starts = simd.allocate(problem.arena, np.intp, k + 1)
+    sort_by_key(0, 0, problem.team, problem.labels, simd.allocate(problem.arena, np.int32, 1, k + 1), starts, order)
     return order, starts
 
 

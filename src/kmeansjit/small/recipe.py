@@ -8,33 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.assign.dense import dense_cycles
-from kmeansjit.assign.direct import direct_cycles
-from kmeansjit.assign.sparse import sparse_cycles
 from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
-from kmeansjit.compiler.buffers import ceil_div
 from kmeansjit.compiler.threads import PARALLEL_CYCLES, count_oversized
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
-from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, row_width
+from kmeansjit.data.table import CHUNK, NOTHING, Table
 from kmeansjit.seeding.nearest import NODE_ROWS
 from kmeansjit.small import pieces
+from kmeansjit.small.cycles import USUAL_ITERATIONS, iteration_cycles, row_cycles
 from kmeansjit.small.lloyd import LISTED_MOVES
 from kmeansjit.small.problem import Batch, Method, Settings, example
-from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, label_problems, seed_problem
-from kmeansjit.update.loop import Schedule
+from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted
 from kmeansjit.update.sums import VALUES_PER_SUM
 
 NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
-SMALL_CYCLES, TEAM_CYCLES, MEDIUM_CYCLES = 300_000, 3_000_000, 30_000_000
-"""Of one iteration on one thread. Up to the first, the compiled loop beats the driver's pruning on any job. Up to the
-second, it does where threads can share all its passes. Up to the third, it does if they have other problems."""
-_SUMMING_CYCLES = 8
-"""For each row in the average iteration, counting the first, in which all rows move."""
 _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
-_USUAL_PASSES, _WATCHED_CYCLES, _WATCHING_SECONDS = 30, 1e9, 0.1
+_WATCHED_CYCLES, _WATCHING_SECONDS = 1e9, 0.1
 """Work of more cycles is watched from another thread, which shows progress and hears Ctrl-C."""
 
 _pinned: dict[Any, Callable[..., Any]] = {}
@@ -84,20 +75,6 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
     )
 
 
-def row_cycles(compiled: CompiledMetric, d: int, k: int) -> float:
-    """What one iteration takes for each dense row."""
-    return _SUMMING_CYCLES + (dense_cycles(d, k) if compiled.euclidean else direct_cycles(d, k, compiled.feature_work))
-
-
-def iteration_cycles(compiled: CompiledMetric, table: Table, k: int) -> float:
-    """Sparse rows also pay for dense centers, and for being spelled out in the few iterations that refill one."""
-    if not compiled.sparse:
-        return table.n * row_cycles(compiled, table.d, k)
-    n_panels = ceil_div(k, LANES)
-    each = _SUMMING_CYCLES + sparse_cycles(row_width(table), n_panels) + table.d / _USUAL_PASSES
-    return table.n * each + table.d * (n_panels * LANES + 4 * k)
-
-
 def team_words(n_workers: int, d: int, k: int) -> int:
     """The scratch memory of a team's workers."""
     return n_workers * (LANES * (d + 4) + k + LISTED_MOVES + 2 * CHUNK)
@@ -140,7 +117,7 @@ class Recipe:
         """Room for the iterations that nearly any run on so many rows takes."""
         return min(self._max_iter, 24 + int(n_rows) // 4) * self.line
 
-    def _scratch(
+    def scratch(
         self, n_workers: int, n_rows: int, history_words: int, copies_rows: bool = False, spare: int = 0
     ) -> Any:
         rows = n_rows * (self._row_words + copies_rows * self.d * np.dtype(self.dtype).itemsize / 8)
@@ -166,7 +143,7 @@ class Recipe:
                 np.empty((1, self.width)),
                 np.empty((1, words)),
             )
-            batch = Batch(table, NO_SPANS, start, self._scratch(1, n, words, spare=spare))
+            batch = Batch(table, NO_SPANS, start, self.scratch(1, n, words, spare=spare))
             inputs = batch, seed, self.settings, out, _NO_STATUS
             if n_workers > 1:
                 self.kernel.lead(n_workers, *inputs)
@@ -181,12 +158,12 @@ class Recipe:
                 return out
             words = int(n_iter) * self.line
 
-    def _batch(self, table: Table, spans: Indices, starts: Floats, n_passes: int, words: int) -> tuple[Batch, float]:
+    def batch_of(self, table: Table, spans: Indices, starts: Floats, n_passes: int, words: int) -> tuple[Batch, float]:
         """With the cycles that it takes."""
         each = iteration_cycles(self.compiled, table, self.k) / table.n
         strides, sizes = spans[:, 3:].T.tolist()
         cycles, strided = (sum(sizes) + 50 * len(sizes)) * each * n_passes, strides.count(self.d) < len(strides)
-        scratch = self._scratch(min(workers_for(cycles), len(spans)), max(sizes), words, strided)
+        scratch = self.scratch(min(workers_for(cycles), len(spans)), max(sizes), words, strided)
         return Batch(table, spans, starts, scratch), cycles
 
     def _run(self, batch: Batch, seed: int, out: Fitted, status: Indices) -> None:
@@ -219,9 +196,9 @@ class Recipe:
         A problem whose inertia is NaN is left to the driver. ``advance`` is told how many more are done.
         """
         words, histories = self._history_words(spans[:, 4].sum() / max(len(spans), 1)), dict[int, Floats]()
-        n_passes = _USUAL_PASSES * self.settings.n_init * (1 + 2 * self.settings.patience)
+        n_passes = USUAL_ITERATIONS * self.settings.n_init * (1 + 2 * self.settings.patience)
         while len(spans):
-            batch, cycles = self._batch(table, spans, starts, n_passes, words)
+            batch, cycles = self.batch_of(table, spans, starts, n_passes, words)
             out = out._replace(histories=np.empty((len(spans), words)))
             status = np.zeros(1 + len(batch.scratch), np.intp)
             _watch(partial(self._run, batch, seed, out, status), status, advance, cycles > _WATCHED_CYCLES)
@@ -234,34 +211,6 @@ class Recipe:
             longer = (inertia == inertia) & (n_iter * self.line > words)
             spans, words, advance = spans[longer], int(n_iter[longer].max(initial=0)) * self.line, None
         return histories
-
-
-def _without_iterations(kernel: Kernel, compiled: CompiledMetric, table: Table, k: int, n_trials: int) -> Recipe:
-    dtype, idle = table.values.dtype.type, Schedule(0, 0.0, 0, 1.0)
-    method = method_of(compiled, CenterForm(), dtype, pieces.add_centers if n_trials > 0 else None)
-    settings = Settings(k, 1, n_trials, idle, idle, 0, 0, 0.0, True, 1, method)
-    return Recipe(kernel, settings, {}, compiled, CenterForm(), dtype, table.d)
-
-
-def label_many(
-    compiled: CompiledMetric, table: Dense, spans: Indices, centers: Floats, k: int, labels: Indices
-) -> None:
-    """``centers`` is flat, with k for each problem. Rows with no finite cost get -1."""
-    recipe = _without_iterations(label_problems, compiled, table, k, -1)
-    batch, _ = recipe._batch(table, spans, centers, 2, 0)
-    label_problems(len(spans), len(batch.scratch), ALONE, batch, k, recipe.settings.method, labels)
-
-
-def plusplus_rows(
-    compiled: CompiledMetric, table: Table, weight: float, k: int, n_trials: int, seed: int
-) -> Indices | None:
-    """Euclidean k-means++ on at least k float rows of this total weight. None leaves it to the driver."""
-    recipe, chosen = _without_iterations(seed_problem, compiled, table, k, n_trials), np.empty(k, np.intp)
-    n_workers = workers_for(iteration_cycles(compiled, table, n_trials))
-    scratch = recipe._scratch(1, table.n, 0, spare=team_words(n_workers, 0, 2 * n_trials))
-    batch = Batch(table, NO_SPANS, NOTHING, scratch)
-    seed_problem.lead(n_workers, batch, seed, n_trials, recipe.settings.method, weight, chosen)
-    return chosen if chosen.min() >= 0 else None
 
 
 def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:

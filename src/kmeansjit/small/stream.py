@@ -13,16 +13,9 @@ from kmeansjit.costs.sparse import squared_sparse
 from kmeansjit.data.ordering import sort_by_key
 from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import CHUNK, NOTHING, Sparse, Table, as_floats, load_chunk, row_width, scale_of, weight_of
+from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
 from kmeansjit.small.problem import Batch, Method, load, open_arena, seed_random, uniform
-from kmeansjit.small.recipe import (
-    NO_SPANS,
-    SMALL_CYCLES,
-    CenterForm,
-    iteration_cycles,
-    method_of,
-    row_cycles,
-    team_words,
-)
+from kmeansjit.small.recipe import NO_SPANS, CenterForm, method_of, row_cycles, team_words
 from kmeansjit.update.sums import Sums, add_row, normalize_means
 
 _SHARED_ROWS = 128
@@ -85,9 +78,8 @@ def _merge_cluster(
 @helper
 def _merge(team: Team, table: Table, labels: Array, costs: Array, stream: Stream, arena: Array) -> None:
     k, width = len(stream.centers), (table.d + CHUNK - 1) // CHUNK * CHUNK
-    order, starts = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.intp, k + 2)
-    simd.fill(starts, 0)
-    sort_by_key(0, 0, labels, starts, order)
+    order, starts = simd.allocate(arena, np.int32, table.n), simd.allocate(arena, np.intp, k + 1)
+    sort_by_key(0, 0, team, labels, simd.allocate(arena, np.int32, 1, k + 1), starts, order)
     scratch, each = simd.allocate(arena, np.float64, team.n_workers, 2, width), width + 30 * table.n // k
     share(team, k, shared_stride(each), _merge_cluster, table, order, starts, costs, stream, scratch)
 

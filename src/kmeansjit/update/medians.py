@@ -3,8 +3,12 @@
 import numpy as np
 
 from kmeansjit.compiler import Array, helper, kernel, simd
-from kmeansjit.data.selection import partition, pick_pivot
+from kmeansjit.data.selection import partition, pick_pivot, select
 from kmeansjit.data.table import Dense, scale_of, weight_of
+
+_SAMPLED_FROM, _MARGIN = 256, 1.25
+"""In a larger cluster, a sample brackets the median. The margin is in ranks, as a multiple of the root of the sample's
+size, which is 2.5 standard errors."""
 
 
 @helper
@@ -30,16 +34,43 @@ def _weighted_median(keys: Array, weights: Array, count: int, half: float) -> fl
             return pivot / 2 + above / 2 if below == half and above < np.inf else pivot
 
 
+@helper
+def _bracket(table: Dense, rows: Array, f: int, keys: Array, tags: Array) -> tuple[float, float]:
+    """Two values of feature ``f`` between which the median of these rows is likely to be."""
+    count = 2 * int(np.sqrt(len(rows)))
+    for s in range(count):
+        i = rows[s * len(rows) // count]
+        keys[s] = simd.read(table.values, i * table.d + f) * scale_of(table, i)
+    low, high, start = -np.inf, -np.inf, 0
+    for side in range(-1, 2, 2):
+        rank = count // 2 + side * int(_MARGIN * np.sqrt(count))
+        select(keys, tags, start, count, rank)
+        low, high, start = high, keys[rank], rank
+    return low, high
+
+
 @kernel
 def cluster_medians(
     task: int, worker: int, table: Dense, order: Array, starts: Array, scratch: Array, medians: Array
 ) -> None:
-    """One (cluster, feature) for each task. ``scratch`` is (workers, 2, the largest cluster's size)."""
+    """One (cluster, feature) for each task. ``scratch`` is (workers, 2, the largest cluster's size).
+
+    Only the values within a bracket are selected from (Floyd and Rivest, 1975), or all of them if that misses.
+    """
     j, f = task // table.d, task % table.d
-    keys, weights, count, total = scratch[worker, 0], scratch[worker, 1], starts[j + 1] - starts[j], 0.0
-    for s in range(count):
-        i = order[starts[j] + s]
-        keys[s], weights[s] = simd.read(table.values, i * table.d + f) * scale_of(table, i), weight_of(table, i)
-        total += weights[s]
-    if count:
-        medians[j, f] = _weighted_median(keys, weights, count, total / 2)
+    keys, weights, rows = scratch[worker, 0], scratch[worker, 1], simd.span(order, starts[j], starts[j + 1] - starts[j])
+    low, high = _bracket(table, rows, f, keys, weights) if len(rows) >= _SAMPLED_FROM else (-np.inf, np.inf)
+    while len(rows):
+        count, below, above, total = 0, 0.0, 0.0, 0.0
+        for s in range(len(rows)):
+            key, weight = (
+                simd.read(table.values, rows[s] * table.d + f) * scale_of(table, rows[s]),
+                weight_of(table, rows[s]),
+            )
+            keys[count], weights[count] = key, weight
+            below, above, total = below + weight * (key < low), above + weight * (key > high), total + weight
+            count += (key >= low) & (key <= high)
+        if max(below, above) < total * (0.5 - 1e-6) or count == len(rows):
+            medians[j, f] = low if low == high else _weighted_median(keys, weights, count, total / 2 - below)
+            return
+        low, high = -np.inf, np.inf

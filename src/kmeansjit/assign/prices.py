@@ -47,7 +47,7 @@ TABLE: dict[str, tuple[float, float, float]] = {
 }
 PRICES = SimpleNamespace({name: row[COLUMNS.index(INSTRUCTION_SET)] for name, row in TABLE.items()})
 
-BYTE_SPEED = {"vnni": 4, "sdot": 4, "avx2": 3, None: 0.25}[BYTE_DOT]
+BYTE_SPEED = {"vnni": 4, "sdot": 4, "avx2": 2.6, None: 0.25}[BYTE_DOT]
 SHORT_SPEED = 2 if SHORT_DOT else 0.5
 TERM_SPEED = 2.5
 """Features scored in the time of one float32 product: in int8, in int16, and by a term of ``feature_work`` 1."""

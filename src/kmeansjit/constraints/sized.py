@@ -41,6 +41,12 @@ def _arcs(n_sources: int, n_slots: int, n_listed: int) -> Arcs:
     return Arcs(targets, *lists, np.empty(shape), np.full((n_sources, _padded(n_slots)), np.inf), np.empty(n_sources))
 
 
+def _with_lists(arcs: Arcs, n_listed: int) -> Arcs:
+    """With lists of this length, yet to be filled. Few rows move once centers settle, and short lists fill faster."""
+    shape = *arcs.counts.shape, n_listed
+    return arcs if shape == arcs.keys.shape else arcs._replace(keys=np.empty(shape), rows=np.empty(shape, np.int32))
+
+
 def _padded(k: int) -> int:
     """The clusters and the slack, in whole chunks."""
     return ceil_div(k + 1, CHUNK) * CHUNK
@@ -55,6 +61,7 @@ class SizedEngine(Engine):
         super().__init__(layout, compiled, k := limits.n_clusters)
         (*_, n, d), width, self._equal = self.table, _padded(k), EqualRows(self.table, k)
         self.labels[:], n_listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
+        self._most_listed = n_listed
         n_slots = min((_BYTES_FOR_ROW * n // k + _BYTES_FOR_CENTER_VALUE * d) // _ARC_BYTES, k)
         self._arcs, self._everyone = _arcs(k, n_slots, n_listed), padded_range(k)
         self._flow = Flow(
@@ -133,6 +140,8 @@ class SizedEngine(Engine):
             misplaced = self._label(centers)
         if not misplaced:
             return
+        self._arcs = _with_lists(self._arcs, n_listed := min(2 + misplaced // k, self._most_listed))
+        self._listing = self._listing._replace(wide=_with_lists(self._listing.wide, n_listed))
         with self._equal.set_apart(self.labels, self.compiled, centers, len(flow.prices)) as lots:
             self._balance(centers, lots)
         prices = flow.prices[:k] - flow.prices[k]

@@ -52,6 +52,8 @@ class Schedule(NamedTuple):
     keep_centers: bool = False
     observer: Callable[[Progress], None] | None = None
     stride: float = 1.0
+    refill: bool = True
+    """Whether a center without rows moves at once. If labels are only near, its new row might never find it."""
 
 
 class Run(NamedTuple):
@@ -90,6 +92,8 @@ class Plan(NamedTuple):
     search_deadline: float = math.inf
     quick_search: Callable[[Rows, Plan, np.random.Generator], Run | None] | None = None
     """It may do the whole first search of a sample, and leave that assigned to what it found."""
+    approximate: bool = False
+    """Whether the search may give a row a near center instead of the nearest."""
 
 
 def update_centers(rows: Rows, centers: Floats) -> Floats:
@@ -150,7 +154,7 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
         if refilled is not None:
             futile = futile + 1 if _only_renamed(refilled, step) else 0
         previous, updated = centers, update_centers(rows, centers)
-        centers = refill_empty(rows, updated, step) if futile < _FUTILE_REFILLS else updated
+        centers = refill_empty(rows, updated, step) if schedule.refill and futile < _FUTILE_REFILLS else updated
         progress = Progress(rows, len(history), step, previous, centers, inertia, schedule.tol, schedule.started)
         inertia, refilled = step.inertia, None if centers is updated else step
         if schedule.observer is not None:
@@ -198,6 +202,12 @@ def _refined(rows: Rows, run: Run, plan: Plan, rng: np.random.Generator) -> Floa
     return centers
 
 
+def _sample(rows: Rows, plan: Plan, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
+    assert plan.sample_size is not None
+    sample = rows.sample(plan.sample_size, rng, centers)
+    return sample.approximate() if plan.approximate else sample
+
+
 def _search(sample: Rows, starts: list[Floats], plan: Plan, rng: np.random.Generator) -> Run:
     """The best of the runs from these starts, refined."""
     schedule = (plan.rough if plan.finish else plan.schedule)._replace(deadline=plan.search_deadline)
@@ -215,7 +225,6 @@ def repaired(rows: Rows, sample: Rows, run: Run, plan: Plan, rng: np.random.Gene
 
     The labeling is the one that comes next in any case, and back ends remember it. Returns the last sample too.
     """
-    assert plan.sample_size is not None
     best, lowest, repair = (sample, run), math.inf, plan._replace(seeder=plan.reseeder or plan.seeder)
     for repairs in range(_MOST_REPAIRS + 1):
         if sample.n_rows >= rows.n_rows and not repairs:
@@ -228,7 +237,7 @@ def repaired(rows: Rows, sample: Rows, run: Run, plan: Plan, rng: np.random.Gene
         missed = unforeseen_cost(run.step, sample.sizes(centers), step) > plan.tolerated_miss * step.inertia
         if not missed or repairs == _MOST_REPAIRS or time.monotonic() >= plan.search_deadline:
             break
-        sample = rows.sample(plan.sample_size, rng, centers)
+        sample = _sample(rows, plan, rng, centers)
         run = _search(sample, [centers, _seed(sample, repair, rng)], repair, rng)
     return best
 
@@ -240,7 +249,7 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
             return run
         return lloyd(rows, _refined(rows, run, plan, rng), plan.schedule)
     searched = rows.sample(rows.n_rows, rng) if plan.size_limits else rows
-    sample = searched.sample(plan.sample_size, rng)
+    sample = _sample(searched, plan, rng)
     if plan.quick_search and (run_on_sample := plan.quick_search(sample, plan, rng)):
         run = repaired(searched, sample, run_on_sample, plan, rng)[1]
     elif plan.refiner is not None and plan.search_deadline < math.inf:  # a refiner may leave no time for a repair

@@ -10,6 +10,7 @@ import numpy as np
 
 from kmeansjit import options
 from kmeansjit.assign.assigner import ENGINES
+from kmeansjit.assign.probed import PROBED_CLUSTERS
 from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.compiled import quick_search, recipe_of
@@ -17,6 +18,7 @@ from kmeansjit.builtin.line import has_line_optimum, line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
+from kmeansjit.builtin.trees import two_level
 from kmeansjit.contracts import Progress, Rows, Seeder
 from kmeansjit.driver import STRIDE, Plan, Schedule, closing_passes
 from kmeansjit.options import Options
@@ -60,6 +62,11 @@ _SMALL_DRAFTS = (Seeder(plusplus), 5e-3, 1.6), (Seeder(partial(plusplus, n_trial
 trials gain little, and centers crawl for longer."""
 _BOXED_FEATURES, _BOXED_CLUSTERS = 3, 48
 """With so few features and more clusters, the driver's boxes skip nearly all the work."""
+_MOST_PLUSPLUS = 8192
+"""On a sample that grows with k, k-means++ takes time as k squared. Past so many clusters, two levels seed."""
+_HASTY_TWO_LEVEL, _PROBED_FEATURES = Seeder(partial(two_level, hasty=True)), 16
+"""The seeder of a draft that trains on near centers. With fewer features, exact engines skip as much."""
+_ONCE = {"effort": lambda _: True}
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
 _LEAST_RESERVED, _MOST_RESERVED = 0.3, 0.75
@@ -114,6 +121,9 @@ class _Auto:
         few = rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS
         self.restarts_instead = few and options.is_auto(given.refine)
         self.refine = self._refine() if options.is_auto(given.refine) else given.refine
+        many = given.n_clusters >= PROBED_CLUSTERS and rows.n_features >= _PROBED_FEATURES
+        probes = rows.metric.is_euclidean and not rows.sparse and rows.offers("sample")
+        self.approximate = many and probes and self.draft and self.refine is None and not (self.from_array or small)
         self.sample_size = None if small else self._sample_size()
 
     def _refine(self) -> str | None:
@@ -140,7 +150,11 @@ class _Auto:
         if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
             return size
         # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
-        return rows.n_rows if self.sized or not (rows.one_block or rows.offers("coverage", "survey")) else None
+        return (
+            rows.n_rows
+            if self.sized or self.approximate or not (rows.one_block or rows.offers("coverage", "survey"))
+            else None
+        )
 
     def init(self) -> Any:
         given, rows = self.given, self.rows
@@ -150,14 +164,18 @@ class _Auto:
             return "random"
         if self.small:
             return _SMALL_DRAFTS[given.n_clusters > _MANY_CLUSTERS][0] if self.draft else "k-means++"
+        if self.approximate:
+            return _HASTY_TWO_LEVEL
         work = (self.sample_size or rows.n_rows) * rows.n_features * given.n_clusters
-        if work > self.effort.two_levels_from and (self.draft or self.refine is not None):
+        large = work > self.effort.two_levels_from or given.n_clusters > _MOST_PLUSPLUS
+        if large and (self.draft or given.refine is not None):
             return "two-level"
         return self.effort.seeder
 
     def reseeder(self) -> Seeder | None:
-        """Rare rows need k-means++, whatever was quicker for the first sample."""
-        return Seeder(plusplus) if options.is_auto(self.given.init) and not self.given.trim else None
+        """Rare rows need k-means++, whatever was quicker for the first sample, unless centers are many."""
+        few = self.given.n_clusters <= _MOST_PLUSPLUS and not self.approximate
+        return Seeder(plusplus) if options.is_auto(self.given.init) and few and not self.given.trim else None
 
     def shares_all(self) -> bool:
         """Whether a team can share all of the compiled loop's passes, and boxes would not skip most of their work."""
@@ -182,11 +200,16 @@ class _Auto:
         """For the last run and for the rough ones, and whether the last is over all rows."""
         rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False, stride=STRIDE)
         finish = not self.draft or self.sized
+        if self.approximate:
+            rough = rough._replace(refill=False)
+            schedule = schedule._replace(refill=finish)
         if not options.is_auto(self.given.stop):
             return schedule, rough, finish
+        if self.approximate and not finish:
+            return schedule._replace(rules=_ONCE), rough, finish
         if self.draft and not self.from_array:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
-                return schedule._replace(rules={"effort": lambda _: True}), rough._replace(tol=_POLISHED_TOL), True
+                return schedule._replace(rules=_ONCE), rough._replace(tol=_POLISHED_TOL), True
             _, tol, stride = (
                 _SMALL_DRAFTS[self.given.n_clusters > _MANY_CLUSTERS] if self.small else (None, rough.tol, STRIDE)
             )
@@ -216,6 +239,7 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
         quick_search=partial(quick_search, auto.searched_cycles()) if auto.sample_size else None,
+        approximate=auto.approximate,
     )
 
 

@@ -11,6 +11,7 @@ from kmeansjit.assign.grouped import GroupedEngine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.narrow import NarrowEngine
 from kmeansjit.assign.prices import PRICES
+from kmeansjit.assign.pruned import PrunedEngine
 from kmeansjit.assign.routed import label_by_tree
 from kmeansjit.assign.rowwise import RowwiseEngine
 from kmeansjit.assign.scaling import scaling_around
@@ -29,6 +30,7 @@ ENGINES: dict[str, type[Engine]] = {
     "boxed": BoxedEngine,
     "grouped": GroupedEngine,
     "screened": ScreenedEngine,
+    "pruned": PrunedEngine,
 }
 """Those that ``algorithm=`` can name."""
 ALGORITHMS = ("auto", "lloyd", "elkan", *ENGINES)
@@ -59,14 +61,13 @@ class Assigner:
 
     def __init__(self, rows: Layout, compiled: CompiledMetric, algorithm: str = "auto", special: Any = None) -> None:
         self.job, self._forced, self._special = Job(rows, compiled), ENGINES.get(algorithm), special
-        self.horizon = USUAL_PASSES if rows.repeated else 1
-        """Assignments that an engine's set-up is spread over."""
+        self.job.horizon = USUAL_PASSES if rows.repeated else 1
         self._margin = _SWITCH_MARGIN
         self.age = 0
         """Assignments that the engine has made. Setting it to 0 starts afresh, as another k requires."""
 
     def _cheapest(self) -> tuple[type[Engine], dict[type[Engine], Price]]:
-        job, prices, passes = self.job, {}, self.horizon
+        job, prices, passes = self.job, {}, self.job.horizon
         for tier in _TIERS:
             for kind in tier:
                 if not kind.refusal(job.compiled, job.d) and (price := kind.price(job)):
@@ -78,20 +79,24 @@ class Assigner:
     def _successor(self, engine: Engine, age: int) -> type[Engine]:
         """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
         engine.revise(self.job, age)
-        if age >= self.horizon == USUAL_PASSES:  # a run that has lasted this long tends to last much longer
-            self.horizon *= 3
+        if age >= self.job.horizon == USUAL_PASSES:  # a run that has lasted this long tends to last much longer
+            self.job.horizon *= 3
         kind, (best, prices) = type(engine), self._cheapest()
         if best is kind or kind not in prices:
             return best
-        staying = prices[kind].each * self.horizon if self.job.rows.repeated else prices[kind].over(1)
-        return best if self._margin * prices[best].over(self.horizon) < staying else kind
+        staying = prices[kind].each * self.job.horizon if self.job.rows.repeated else prices[kind].over(1)
+        return best if self._margin * prices[best].over(self.job.horizon) < staying else kind
 
     def _first_kind(self, centers: Centers) -> type[Engine]:
         kind, rows, compiled = self._forced or self._cheapest()[0], self.job.rows, self.job.compiled
         if rows.repeated or kind is RowwiseEngine or not compiled.euclidean or compiled.sparse:
             return kind
         rows.scaling = scaling_around(centers.values)  # which spares a look at the rows
-        if rows.table.n < 32 * _TRIAL_ROWS or rows.table.n * dense_cycles(self.job.d, self.job.k) < _TRIED_CYCLES:
+        if (
+            kind is PrunedEngine
+            or rows.table.n < 32 * _TRIAL_ROWS
+            or rows.table.n * dense_cycles(self.job.d, self.job.k) < _TRIED_CYCLES
+        ):
             return kind
         trial = Layout(part_of(rows.table, _TRIAL_ROWS), kept=False, repeated=False)
         trial.parent = rows
@@ -100,7 +105,7 @@ class Assigner:
 
     def _started(self, kind: type[Engine]) -> Engine:
         self.age, job = 0, self.job
-        if kind is DenseEngine and self.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
+        if kind is DenseEngine and self.job.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
             return kind(job.rows.deduplicated(build=False), job.compiled, job.k)
         return kind(kind.layout_for(job.rows), job.compiled, job.k)
 

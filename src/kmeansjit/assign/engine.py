@@ -21,6 +21,8 @@ class Job:
     """Rows to label, with estimates of how much work each engine would skip. Engines revise those as they run."""
 
     k: int
+    horizon: int
+    """Assignments that an engine's set-up is spread over."""
 
     def __init__(self, rows: Layout, compiled: CompiledMetric) -> None:
         self.rows, self.compiled, self.n, self.d = rows, compiled, rows.table.n, rows.table.d

@@ -4,11 +4,13 @@ A block of rows is scored only against the groups that its bounds cannot rule ou
 both sides, and where the bounds of two centers overlap, the reference cost decides.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeansjit.assign.engine import SET_UP_CALLS, Engine, Job, Price
+from kmeansjit.assign.grouping import near_ones_together
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.panels import PanelSet, panel_cycles, quantizing_cycles, row_codes
 from kmeansjit.assign.prices import PRICES
@@ -18,6 +20,7 @@ from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, s
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import Centers, CompiledMetric
+from kmeansjit.costs.sparse import SQUARED_ANY
 from kmeansjit.data.subsets import part_of
 from kmeansjit.data.table import Sparse, Table, dense, prefetch_row, row_width, stored_values
 
@@ -29,6 +32,10 @@ _PROBED_ROWS, _SPARSE_ROUNDING = 32, 1e-4
 """The second is about the error of a float32 score, as a share of the squared lengths."""
 _FREE_GROUPS = 8
 """Bounds that every row may keep. It may keep one more for every two values that it stores."""
+_LOGGED_EACH = 64
+"""Panels that may hold the average row's nearest center, for all that is known when they are scored."""
+SCORED, EXACT, TIED = range(3)
+"""What a block counts: (row, panel) pairs scored, reference costs taken, and ties between those."""
 
 
 class Bounds(NamedTuple):
@@ -53,7 +60,7 @@ class Bounds(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working memory, with one leading entry for each worker. ``_Block`` says what the parts are."""
+    """Working memory, with one leading entry for each worker. ``Block`` says what the parts are."""
 
     ints: Array
     floats: Array
@@ -64,7 +71,7 @@ class Scratch(NamedTuple):
     row: Array
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """One block at work. By row: ``home``, its center's group, or -1 if its bounds hold; ``radius`` and
     ``upper_cost``, upper bounds on the nearest center's distance and cost; how many ``candidates`` may be nearest; the
     ``winner``'s place in the panels. The log lists (row, panel, mask of candidates) and their lower bounds.
@@ -83,15 +90,16 @@ class _Block(NamedTuple):
     least: Array
     log: Array
     log_costs: Array
+    labels: Array
 
 
 @helper
-def _loosen(block: _Block, bounds: Bounds, labels: Array) -> int:
+def _loosen(block: Block, bounds: Bounds) -> int:
     """Allow for the centers' shifts, and set ``home``. Returns nonzero if any row's label is in doubt."""
     for r in range(BLOCK):
-        block.home[r], block.upper_cost[r] = -1, np.inf
+        block.home[r] = -1
         if r < block.size:
-            j = 0 if bounds.cold else labels[block.first + r]
+            j = 0 if bounds.cold else block.labels[r]
             block.home[r] = bounds.group_of[j]
             block.upper[r] = (
                 np.inf if bounds.cold else (block.upper[r] + bounds.center_shift[j]) * np.float32(1 + 2**-22)
@@ -112,7 +120,7 @@ def _loosen(block: _Block, bounds: Bounds, labels: Array) -> int:
 
 
 @helper
-def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
+def _pick_rows(block: Block, g: int, at_home: bool) -> int:
     """List the rows that must be scored against group ``g``, and clear their bounds for it."""
     count = 0
     for start in range(0, block.size, LANES):
@@ -125,13 +133,12 @@ def _pick_rows(block: _Block, g: int, at_home: bool) -> int:
             block.picks[count], block.lower[g, r] = r, np.inf
             wanted &= wanted - 1
             count += 1
-    simd.store(block.picks, count, simd.full(STRIP, block.picks[0]))
     return count
 
 
 @helper
 def _review(
-    block: _Block, codes: Codes, strip: Strip, panels: Panels, p: int, g: int, lower: Lanes, raw: Array, n_logged: int
+    block: Block, codes: Codes, strip: Strip, panels: Panels, p: int, g: int, lower: Lanes, raw: Array, n_logged: int
 ) -> int:
     """Where a whole panel is too far for a row, update its lower bound for the group. Log the other pairs."""
     simd.store(raw, 0, lower)
@@ -147,6 +154,7 @@ def _review(
         block.upper_cost[r] = min(
             block.upper_cost[r], squared_upper_bound(least, codes, strip.base + r, panels, p, lane)
         )
+        block.radius[r] = np.sqrt(block.upper_cost[r]) * np.float32(1 + panels.rounding)
         block.log[n_logged, 0], block.log[n_logged, 1] = r, p
         simd.store(block.log_costs, n_logged * LANES, own)
         n_logged += 1
@@ -154,7 +162,7 @@ def _review(
 
 
 @helper
-def _count_candidates(block: _Block, panels: Panels, n_logged: int) -> None:
+def _count_candidates(block: Block, panels: Panels, n_logged: int) -> None:
     for r in range(block.size):
         block.candidates[r], block.least[r] = not block.upper_cost[r] < np.inf, np.inf
     for entry in range(n_logged):
@@ -167,9 +175,10 @@ def _count_candidates(block: _Block, panels: Panels, n_logged: int) -> None:
 
 
 @helper
-def _decide_exactly(cost: Op, table: Table, centers: Centers, block: _Block, panels: Panels, n_logged: int) -> int:
-    """Let the reference choose among candidates. Returns how many costs that took."""
-    n_costs = 0
+def _decide_exactly(
+    cost: Op, table: Table, centers: Centers, block: Block, panels: Panels, n_logged: int, work: Array
+) -> None:
+    """Let the reference choose among candidates."""
     for entry in range(n_logged):
         r, p, mask = block.log[entry, 0], block.log[entry, 1], block.log[entry, 2]
         if entry + 4 < n_logged and block.candidates[block.log[entry + 4, 0]] > 1 and block.log[entry + 4, 2]:
@@ -177,16 +186,16 @@ def _decide_exactly(cost: Op, table: Table, centers: Centers, block: _Block, pan
         while mask and block.candidates[r] > 1:
             place = p * LANES + simd.lowest_bit(mask)
             value = cost(table, block.first + r, centers, panels.members[place])
+            work[TIED] += value == block.least[r]
             tied = value == block.least[r] and panels.members[place] < panels.members[block.winner[r]]
             if value < block.least[r] or tied or value != value:
                 block.least[r], block.winner[r] = value, place
             mask &= mask - 1
-            n_costs += 1
-    return n_costs
+            work[EXACT] += 1
 
 
 @helper
-def _close(block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels: Array) -> None:
+def _close(block: Block, panels: Panels, bounds: Bounds, n_logged: int) -> None:
     """Write the labels, and the bounds that had to wait for the winner."""
     for entry in range(n_logged):
         r, p = block.log[entry, 0], block.log[entry, 1]
@@ -197,8 +206,56 @@ def _close(block: _Block, panels: Panels, bounds: Bounds, n_logged: int, labels:
     for r in range(block.size):
         if block.home[r] >= 0:
             failed = block.candidates[r] > 1 and not block.least[r] < np.inf
-            labels[block.first + r] = -1 if failed else panels.members[block.winner[r]]
-            block.upper[r] = np.sqrt(block.upper_cost[r]) * np.float32(1 + panels.rounding)
+            block.labels[r] = -1 if failed else panels.members[block.winner[r]]
+            block.upper[r] = block.radius[r]
+
+
+@helper
+def _score_groups(
+    score: Op,
+    lower_bound: Op,
+    sift: Op,
+    opening: Any,
+    worker: int,
+    table: Table,
+    codes: Codes,
+    panels: Panels,
+    bounds: Bounds,
+    base: int,
+    block: Block,
+    raw: Array,
+    work: Array,
+) -> int:
+    """A row's own group comes first, to tighten its radius. Returns the log's length, or -1 if that ran out."""
+    n_logged = 0
+    for r in range(BLOCK):
+        block.radius[r], block.upper_cost[r] = np.inf if block.home[r] >= 0 else np.nan, np.inf
+    for stage in range(2):
+        for g in range(len(block.lower)):
+            count = _pick_rows(block, g, stage == 0)
+            count = sift(opening, worker, block, g, count) if stage and count else count
+            simd.store(block.picks, count, simd.full(STRIP, block.picks[0]))
+            for p in range(g * bounds.group_panels, min((g + 1) * bounds.group_panels, len(panels.words))):
+                if n_logged + count > len(block.log):
+                    return -1
+                work[SCORED] += count
+                for at in range(0, count, STRIP):
+                    strip = Strip(block.first, base, block.picks, at, min(STRIP, count - at))
+                    lower = lower_bound(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
+                    n_logged = _review(block, codes, strip, panels, p, g, lower, raw, n_logged)
+    return n_logged
+
+
+@helper
+def _as_they_are(
+    score: Op, lower_bound: Op, table: Table, codes: Codes, opening: int, bounds: Bounds, worker: int, block: Block
+) -> None:
+    return
+
+
+@helper
+def keep_all(opening: Any, worker: int, block: Block, g: int, count: int) -> int:
+    return count
 
 
 @kernel
@@ -207,63 +264,123 @@ def assign_blocks(
     score: Op,
     lower_bound: Op,
     cost: Op,
-    part: int,
+    open_block: Op,
+    sift: Op,
+    item: int,
     worker: int,
     table: Table,
     codes: Codes,
     centers: Centers,
     panels: Panels,
     bounds: Bounds,
+    opening: Any,
     scratch: Scratch,
+    parts: Array,
     labels: Array,
     work: Array,
 ) -> None:
-    """Label block ``part``. ``work[part]`` counts the (row, panel) pairs scored and the reference costs taken."""
-    first, slot = part * BLOCK, part if bounds.repeated else worker
-    ints, floats, raw = scratch.ints[worker], scratch.floats[worker], scratch.raw[worker]
+    """Label block ``parts[item]``, and count that in ``work[item]``.
+
+    With what ``opening`` holds, ``open_block`` may set first bounds and homes, and ``sift`` may drop picks for a group.
+    If the log runs out of room, the block starts again without bounds, a few rows at a time.
+    """
+    part, ints, floats, counts = parts[item], scratch.ints[worker], scratch.floats[worker], work[item]
+    first, size, slot = part * BLOCK, min(BLOCK, table.n - part * BLOCK), part if bounds.repeated else worker
     base = (part if bounds.kept else worker) * BLOCK
-    block = _Block(
-        first, min(BLOCK, table.n - first), bounds.upper[slot], bounds.lower[slot], ints[0], ints[1], ints[2], ints[3],
-        floats[0], floats[1], scratch.least[worker], scratch.log[worker], scratch.log_costs[worker],
+    block = Block(
+        first, size, bounds.upper[slot], bounds.lower[slot], ints[0], ints[1], ints[2], ints[3], floats[0], floats[1],
+        scratch.least[worker], scratch.log[worker], scratch.log_costs[worker], simd.span(labels, first, size),
     )  # fmt: skip
-    work[part, 0] = work[part, 1] = n_logged = n_scored = 0
-    in_doubt = _loosen(block, bounds, labels)
-    for r in range(block.size if bounds.fresh else 0):
+    simd.fill(counts, 0)
+    in_doubt = _loosen(block, bounds)
+    for r in range(size if bounds.fresh else 0):
         if bounds.kept or block.home[r] >= 0:
             quantize(table, first + r, panels.scaling, codes, base + r, scratch.row[worker])
     if not in_doubt:
         return
-    grow = np.float32(1 + panels.rounding)
-    for stage in range(2):  # each row's own group first: that tightens its radius before the others are tested
-        for g in range(len(block.lower)):
-            count = _pick_rows(block, g, stage == 0)
-            for p in range(g * bounds.group_panels, min((g + 1) * bounds.group_panels, len(panels.words))):
-                n_scored += count
-                for at in range(0, count, STRIP):
-                    strip = Strip(first, base, block.picks, at, min(STRIP, count - at))
-                    lower = lower_bound(score(table, codes, strip, panels, p, raw), codes, strip, panels, p)
-                    n_logged = _review(block, codes, strip, panels, p, g, lower, raw, n_logged)
-        for r in range(BLOCK if stage == 0 else 0):
-            block.radius[r] = np.sqrt(block.upper_cost[r]) * grow if block.home[r] >= 0 else np.float32(np.nan)
-    _count_candidates(block, panels, n_logged)
-    work[part, 0], work[part, 1] = n_scored, _decide_exactly(cost, table, centers, block, panels, n_logged)
-    _close(block, panels, bounds, n_logged, labels)
+    open_block(score, lower_bound, table, codes, opening, bounds, worker, block)
+    start, stop, homes = 0, size, ints[4]
+    simd.copy_into(homes, block.home)
+    while start < size:
+        n_logged = _score_groups(
+            score,
+            lower_bound,
+            sift,
+            opening,
+            worker,
+            table,
+            codes,
+            panels,
+            bounds,
+            base,
+            block,
+            scratch.raw[worker],
+            counts,
+        )
+        if n_logged >= 0:
+            _count_candidates(block, panels, n_logged)
+            _decide_exactly(cost, table, centers, block, panels, n_logged, counts)
+            _close(block, panels, bounds, n_logged)
+            start = stop
+        stop = start + len(block.log) // len(panels.words)
+        for r in range(size if start < size else 0):
+            block.home[r] = homes[r] if start <= r < stop else -1
+            for g in range(len(block.lower) if block.home[r] >= 0 else 0):
+                block.lower[g, r] = 0
 
 
-def _near_ones_together(centers: Floats, members: Indices) -> Indices:
-    """Halve the centers along the line between two far ones, again and again, into whole panels."""
-    if len(members) <= LANES:
-        return members
-    points = centers[members] - centers[members].mean(axis=0)
-    axis = points[np.einsum("ij,ij->i", points, points).argsort()[len(points) * 9 // 10]]
-    for _ in range(2):  # power iteration toward the direction of greatest spread
-        axis = np.einsum("i,ij->j", np.sign(np.einsum("ij,j->i", points, axis)), points)
-    members = members[np.einsum("ij,j->i", points, axis).argsort()]
-    split = ceil_div(len(members), LANES) // 2 * LANES
-    return np.concatenate([_near_ones_together(centers, half) for half in (members[:split], members[split:])])
+class Pass:
+    """The bounds and the scratch memory with which ``assign_blocks`` labels a table."""
+
+    def __init__(
+        self, table: Table, panel_set: PanelSet, group_panels: int, group_of: Indices, kept: bool, repeated: bool
+    ) -> None:
+        self._table, self._set = table, panel_set
+        n_blocks, n_panels = ceil_div(table.n, BLOCK), len(panel_set.panels.words)
+        self.n_workers = workers = min(workers_for(table.n * n_panels * panel_cycles(panel_set.width, 4)), n_blocks)
+        n_bounded, n_groups = n_blocks if repeated else workers, ceil_div(n_panels, group_panels)
+        n_logged = max(BLOCK * min(n_panels, _LOGGED_EACH), STRIP * n_panels)
+        self.bounds = Bounds(
+            aligned((n_bounded, BLOCK), np.float32, zeroed=True),
+            aligned((n_bounded, n_groups, BLOCK), np.float32),
+            np.zeros(len(group_of), np.float32),
+            np.zeros(n_groups, np.float32),
+            group_of,
+            group_panels,
+            cold=True,
+            fresh=True,
+            kept=kept,
+            repeated=repeated,
+        )
+        self._scratch = Scratch(
+            aligned((workers, 5, BLOCK + LANES), np.int32, zeroed=True),
+            aligned((workers, 2, BLOCK), np.float32),
+            aligned((workers, BLOCK), float),
+            aligned((workers, n_logged, 3), np.intp),
+            aligned((workers, n_logged, LANES), np.float32),
+            panel_set.raw_scores(workers),
+            row_scratch(workers, table.d),
+        )
+
+    def run(
+        self,
+        codes: Codes,
+        centers: Centers,
+        labels: Indices,
+        parts: Indices,
+        ops: tuple[Op, Op] = (_as_they_are, keep_all),
+        opening: Any = 0,
+    ) -> NDArray[np.intp]:
+        """Label these blocks, and return what each one counted."""
+        scorer, work = self._set.scorer, np.empty((len(parts), 8), np.intp)  # a cache line for each
+        assign_blocks.using(scorer.quantize_row, scorer.score, scorer.lower_bound, SQUARED_ANY.of_row, *ops)(
+            len(parts), self.n_workers, self._table, codes, centers, self._set.panels, self.bounds, opening,
+            self._scratch, parts, labels, work,
+        )  # fmt: skip
+        return work[:, : TIED + 1]
 
 
-def _cycles(width: float, speed: float, panels: float, exact: float) -> float:
+def grouped_cycles(width: float, speed: float, panels: float, exact: float) -> float:
     """With so many ``panels`` scored, and reference costs taken, for the average row."""
     checking = PRICES.grouped_row + min(panels, 1) * PRICES.grouped_open_row
     return checking + panels * panel_cycles(width, speed) + exact * (PRICES.exact_pair + width)
@@ -295,10 +412,15 @@ class GroupedEngine(Engine):
         if job.compiled.sparse:
             if cls not in job.counted:
                 job.counted[cls] = _blurred_share(rows.table)
-            scoring = _cycles(row_width(rows.table), 1, scored if rows.repeated else panels, job.k * job.counted[cls])
+            scoring = grouped_cycles(
+                row_width(rows.table), 1, scored if rows.repeated else panels, job.k * job.counted[cls]
+            )
             return Price(0, d * LANES * panels / job.n + scoring)
         speed, exact = cls.scorer_for(job.compiled).speed, job.counted.get(cls, cls.usual_exact_costs(job.k))
-        first, each = quantizing_cycles(d) + _cycles(d, speed, panels, exact), _cycles(d, speed, scored, exact)
+        first, each = (
+            quantizing_cycles(d) + grouped_cycles(d, speed, panels, exact),
+            grouped_cycles(d, speed, scored, exact),
+        )
         if rows.repeated and not rows.kept:  # one bound for each row, and codes made anew
             each = PRICES.grouped_row + first * job.scored_share**_LEAN_POWER
         return Price(SET_UP_CALLS * job.call + first - each, job.call + each)
@@ -307,65 +429,36 @@ class GroupedEngine(Engine):
         super().__init__(layout, compiled, k)
         self._set = PanelSet(self.scorer_for(compiled), layout, compiled, k)
         self._last: Floats | None = None
-        n_blocks, n_panels, width = ceil_div(self.table.n, BLOCK), ceil_div(k, LANES), self._set.width
-        self._n_workers = workers = min(workers_for(self.table.n * n_panels * panel_cycles(width, 4)), n_blocks)
-        self._n_slots = n_blocks if layout.kept else workers
-        group_panels = ceil_div(n_panels, _FREE_GROUPS + int(width) // 2) if layout.kept else n_panels
-        n_bounded = n_blocks if layout.repeated else workers
-        n_groups = ceil_div(n_panels, group_panels)
-        self._bounds = Bounds(
-            aligned((n_bounded, BLOCK), np.float32, zeroed=True),
-            aligned((n_bounded, n_groups, BLOCK), np.float32),
-            np.zeros(k, np.float32),
-            np.zeros(n_groups, np.float32),
-            np.zeros(k, np.int32),
-            group_panels,
-            cold=True,
-            fresh=True,
-            kept=layout.kept,
-            repeated=layout.repeated,
-        )
-        self._scratch = Scratch(
-            aligned((workers, 4, BLOCK + LANES), np.int32, zeroed=True),
-            aligned((workers, 2, BLOCK), np.float32),
-            aligned((workers, BLOCK), float),
-            aligned((workers, BLOCK * n_panels, 3), np.intp),
-            aligned((workers, BLOCK * n_panels, LANES), np.float32),
-            self._set.raw_scores(workers),
-            row_scratch(workers, self.table.d),
-        )
-        self._work = np.empty((n_blocks, 2), np.intp)
+        n_panels, self._parts = ceil_div(k, LANES), np.arange(ceil_div(self.table.n, BLOCK))
+        group_panels = ceil_div(n_panels, _FREE_GROUPS + int(self._set.width) // 2) if layout.kept else n_panels
+        self._pass = Pass(self.table, self._set, group_panels, np.zeros(k, np.int32), layout.kept, layout.repeated)
 
     def _load(self, centers: Centers) -> None:
+        bounds, ordered = self._pass.bounds, self.layout.kept and not self.compiled.sparse
         if self._last is None:
-            members: Indices = np.arange(self.k)
-            if self.layout.kept and not self.compiled.sparse:
-                members = _near_ones_together(centers.values.astype(float, copy=False), members)
-            self._bounds.group_of[members] = np.arange(self.k) // (LANES * self._bounds.group_panels)
-            self._set.panels.members[: self.k] = members
+            self._set.panels.members[: self.k] = members = (
+                near_ones_together(centers.values) if ordered else np.arange(self.k)
+            )
+            bounds.group_of[members] = np.arange(self.k) // (LANES * bounds.group_panels)
         else:
-            self._set.bound_shifts(self._last, centers.values, self._bounds.center_shift)
-            self._bounds.group_shift[:] = 0
-            np.maximum.at(self._bounds.group_shift, self._bounds.group_of, self._bounds.center_shift)
+            self._set.bound_shifts(self._last, centers.values, bounds.center_shift)
+            bounds.group_shift[:] = 0
+            np.maximum.at(bounds.group_shift, bounds.group_of, bounds.center_shift)
         if self.compiled.sparse:
             self._set.fill_for_sparse(centers)
         else:
             self._set.fill(dense(centers.values))
 
     def assign(self, centers: Centers) -> None:
-        scorer, compiled, layout = self._set.scorer, self.compiled, self.layout
+        scorer, layout, one = self._set.scorer, self.layout, self._pass
         self._load(centers)
-        bounds = self._bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms or not layout.kept)
-        codes = layout.form(scorer, lambda: row_codes(scorer, self._n_slots * BLOCK, self.table.d))
-        ops = scorer.quantize_row, scorer.score, scorer.lower_bound, compiled.cost.of_row
-        assign_blocks.using(*ops)(
-            len(self._work), self._n_workers, self.table, codes, centers, self._set.panels, bounds, self._scratch,
-            self.labels, self._work,
-        )  # fmt: skip
-        self._last = centers.values
+        one.bounds = one.bounds._replace(cold=self._last is None, fresh=scorer not in layout.forms or not layout.kept)
+        n_slots = len(self._parts) if layout.kept else one.n_workers
+        codes = layout.form(scorer, lambda: row_codes(scorer, n_slots * BLOCK, self.table.d))
+        self._work, self._last = one.run(codes, centers, self.labels, self._parts), centers.values
 
     def revise(self, job: Job, age: int) -> None:
-        scored, exact = (np.add.reduce(self._work) / self.table.n).tolist()
+        scored, exact, _ = (np.add.reduce(self._work) / self.table.n).tolist()
         if not self.compiled.sparse:  # after the first assignment, bounds spare many rows
             job.counted[type(self)] = exact * (job.scored_share**_KEPT_POWER if age == 1 and job.rows.repeated else 1)
         if age > 1:  # and more of them as the centers slow down
@@ -375,5 +468,5 @@ class GroupedEngine(Engine):
     def renumber(self, order: Indices, rank: Indices) -> None:
         members = self._set.panels.members[: self.k]
         members[:] = rank[members]
-        self._bounds.group_of[:] = self._bounds.group_of[order]
+        self._pass.bounds.group_of[:] = self._pass.bounds.group_of[order]
         self._last = None if self._last is None else self._last[order]

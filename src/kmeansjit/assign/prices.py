@@ -42,6 +42,7 @@ TABLE: dict[str, tuple[float, float, float]] = {
     "bounded_tile_value": (2, 1, 1),
     "grouped_row": (12, 12, 12),
     "grouped_open_row": (130, 130, 130),  # a row whose bounds do not settle it
+    "pruned_box_value": (0.25, 0.5, 1),  # one axis of one panel's box
     "panel": (30, 30, 30),
     "panel_value": (2, 1, 1),
 }

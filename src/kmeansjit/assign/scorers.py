@@ -153,6 +153,19 @@ def squared_upper_bound(lower_bound: float, codes: Codes, slot: int, panels: Pan
     return upper_cost + 3 * TINY if stats[p, STEP, lane] > 0 and error < np.inf else np.inf
 
 
+@helper
+def low_threshold(scores: Array, count: int) -> float:
+    """A value that at least ``count`` of the scores do not exceed, and seldom many more. They fill whole vectors."""
+    leasts, limit = simd.full(LANES, np.float32(np.inf)), np.float32(np.inf)
+    for at in range(0, len(scores) if count <= LANES else 0, LANES):
+        leasts = simd.minimum(simd.load(scores, at, LANES), leasts)
+    while count > 0:
+        limit = simd.least_lane(leasts)
+        count -= simd.count_bits(simd.bits(leasts == limit))
+        leasts = simd.where(leasts == limit, np.inf, leasts)
+    return limit
+
+
 FLOATS = Scorer(quantize_floats, quantize_floats, dense_dots(_add_float_products), fine_lower_bound)
 SPARSE = Scorer(quantize_sparse, quantize_floats, _sparse_dots, fine_lower_bound)
 

@@ -11,6 +11,7 @@ from kmeansjit.assign.assigner import Assigner
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
+from kmeansjit.assign.probed import PROBED_CLUSTERS, ProbedEngine
 from kmeansjit.assign.routed import RoutedEngine
 from kmeansjit.compiler import in_threads, workers_for
 from kmeansjit.constraints.sized import SizedEngine, SizeLimits
@@ -31,7 +32,7 @@ _MATRIX_SIZE = 1 << 16
 class Labeling(NamedTuple):
     """How rows get their labels. They descend any ``tree``, unless their ``leaves`` are given.
 
-    ``lean`` stores nothing as large as the rows."""
+    ``lean`` stores nothing as large as the rows. Among many centers, ``probed`` settles for near ones."""
 
     algorithm: str = "auto"
     trim: float = 0.0
@@ -39,8 +40,11 @@ class Labeling(NamedTuple):
     tree: Tree | None = None
     lean: bool = False
     leaves: Indices | None = None
+    probed: bool = False
 
     def special_engine(self, rows: Layout, compiled: CompiledMetric, k: int) -> Engine | None:
+        if self.probed and k >= PROBED_CLUSTERS:
+            return ProbedEngine(rows, compiled, k)
         if self.tree is not None:
             return RoutedEngine(rows, compiled, k, self.tree, self.leaves)
         return SizedEngine(rows, compiled, self.limits) if self.limits and self.limits.n_clusters == k else None

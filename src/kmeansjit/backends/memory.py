@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.assigner import ENGINES, USUAL_PASSES, check_algorithm, label_once
+from kmeansjit.assign.probed import ProbedEngine
 from kmeansjit.backends.block import AssignedBlock, Labeling
 from kmeansjit.compiler import stride_for, workers_for
 from kmeansjit.compiler.buffers import ceil_div, frozen
@@ -110,6 +111,12 @@ class MemoryRows(Rows):
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
         return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self.compiled)
 
+    def approximate(self) -> Rows:
+        if ProbedEngine.refusal(self.compiled, self.n_features):
+            return self
+        labeling = Labeling(self._labeling.algorithm, self._labeling.trim, probed=True)
+        return MemoryRows(Dataset(self.table, self.metric, self.dtype), labeling, self.compiled)
+
     def routed(self, tree: Tree, labels: Indices | None = None) -> MemoryRows:
         """The same rows, labeled by the leaves that they reach. Those ``labels`` may be known already."""
         return MemoryRows(self._input, Labeling(tree=tree, leaves=labels), self.compiled)
@@ -189,7 +196,7 @@ class MemoryRows(Rows):
 
     def expect(self, n_passes: int) -> None:
         if n_passes:
-            self._block.assigner.horizon = min(n_passes, USUAL_PASSES)
+            self._block.assigner.job.horizon = min(n_passes, USUAL_PASSES)
         else:
             self._unassign()
 

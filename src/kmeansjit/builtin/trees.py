@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,12 +25,18 @@ from kmeansjit.small.search import FIRED, HEADER, N_ITER, history_of, step_of
 
 _QUICK = Schedule(SLOWING, tol=1e-2, max_iter=6)
 _QUICK_PLAN = Plan(2, Seeder(plusplus), _QUICK, _QUICK, 1, finish=False, tolerated_miss=0.03)
+_HASTY_PLAN = _QUICK_PLAN._replace(seeder=Seeder(partial(plusplus, n_trials=2)), schedule=_QUICK._replace(max_iter=2))
 _SAMPLE_ROWS = 2048
 """A much larger cluster is halved on a sample of this size."""
 _LIKELY_SHARE = 0.5
 """Leaves with this share of the cost of the next to be halved are halved with it, in case their turn comes."""
 _FLAT_UP_TO = 24
 """So few centers are found at once."""
+_COARSE_ROWS = 64
+"""The first level is searched on a sample of so many rows a cluster."""
+_LEAST_SHARE, _LARGEST_SHARE = 5, 5
+"""A part is made for at least so many centers, and divided again if it gets so many times the average share."""
+_PLUSPLUS_UP_TO, _MOST_ALLOTMENTS = 1024, 3
 _MISALLOTTED = 0.2
 """If other shares of the centers promise to lower the inertia by this much, the two levels have failed."""
 
@@ -41,6 +48,14 @@ class _Halves(NamedTuple):
     step: Step
     parts: Any
     run: Run
+
+
+class _Part(NamedTuple):
+    """One cluster of a two-level seeding's first level, and how many centers it gets."""
+
+    rows: Rows | None
+    center: Floats
+    share: int
 
 
 class Bisection(NamedTuple):
@@ -146,11 +161,11 @@ def bisect(
     return _grow(_one_cluster(rows), rows, n_clusters, halve, by)[0]
 
 
-def _quick_centers(rows: Rows, n_clusters: int, rng: np.random.Generator) -> tuple[Floats, Step]:
-    if found := quick_fit(rows, _QUICK_PLAN._replace(n_clusters=n_clusters), rng, TEAM_CYCLES):
+def _quick_centers(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Floats, Step]:
+    """The assignment is the last that was made, which may be the one before the centers' last update."""
+    if found := quick_fit(rows, plan, rng, TEAM_CYCLES):
         return found
-    centers = lloyd(rows, plusplus(rows, n_clusters, rng), _QUICK).centers
-    return centers, rows.assign(centers)
+    return lloyd(rows, np.asarray(plan.seeder(rows, plan.n_clusters, rng)), plan.schedule)[:2]
 
 
 def bisecting(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
@@ -173,35 +188,66 @@ def _is_misallotted(costs: Floats, shares: Indices, d: int) -> bool:
     return bool(claims.sum() ** (1 + 2 / d) / shares.sum() ** (2 / d) < (1 - _MISALLOTTED) * costs.sum())
 
 
-def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+def _divided(rows: Rows, n_clusters: int, plan: Plan, rng: np.random.Generator) -> list[_Part]:
+    """Into about sqrt(k) clusters, each with a share of the centers. One with a far larger share is divided again."""
+    size, waiting, parts = math.isqrt(n_clusters), [_Part(rows, np.empty(0), n_clusters)], list[_Part]()
+    while waiting:
+        own, _, count = part = waiting.pop()
+        if own is None or (own is not rows and (count <= _LARGEST_SHARE * size or time_left() <= 0)):
+            parts.append(part)
+            continue
+        n_parts = max(min(size, count // _LEAST_SHARE), 2)
+        sampled = _COARSE_ROWS * n_parts if own.n_rows > 2 * _COARSE_ROWS * n_parts and own.offers("sample") else None
+        coarse = plan._replace(n_clusters=n_parts, schedule=_QUICK, sample_size=sampled)
+        _, centers, step, _ = driver.fit(own, coarse, rng)[1]
+        children = list(
+            map(_Part, own.split(centers), centers, _shares(step.costs, own.n_features, count).tolist(), strict=True)
+        )
+        (waiting if np.count_nonzero(step.costs) > 1 or max(step.weights) < own.total_weight else parts).extend(
+            children
+        )
+        own.expect(0)
+    return parts
+
+
+def _clustered(parts: list[_Part], plan: Plan, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The parts' centers, and each part's inertia."""
+    rngs, costs = [*map(np.random.default_rng, rng.integers(2**63, size=len(parts)))], np.zeros(len(parts))
+    found = [np.tile(part.center, (part.share, 1)) for part in parts]
+
+    def cluster(j: int) -> None:
+        if (own := parts[j].rows) is not None and time_left() <= 0:
+            found[j] = plusplus(own, parts[j].share, rngs[j])
+        elif own is not None:
+            found[j], step = _quick_centers(own, plan._replace(n_clusters=parts[j].share), rngs[j])
+            costs[j] = step.costs.sum()
+            own.expect(0)
+
+    sizes = [0 if own is None else own.n_rows * own.n_features * share for own, _, share in parts]
+    if all(own is None or type(own) is MemoryRows for own, _, _ in parts) and time_left() == math.inf:
+        in_threads(cluster, sizes)
+    else:
+        for j in np.argsort(sizes)[::-1].tolist():
+            cluster(j)
+    return np.concatenate(found), costs
+
+
+def two_level(rows: Rows, n_clusters: int, rng: np.random.Generator, hasty: bool = False) -> Floats:
     """About sqrt(k) clusters, each then clustered alone, so that a row meets only about 2 sqrt(k) centers.
 
-    Far groups of few rows make a part costly, and yet need few centers. Where that misleads, k-means++ takes over.
+    Far groups of few rows make a part costly, and yet need few centers. Where that misleads, k-means++ takes over,
+    or with many centers the parts are clustered again with better shares.
     """
     if n_clusters <= _FLAT_UP_TO or time_left() <= 0:
         return plusplus(rows, n_clusters, rng)
-    coarse, step = _quick_centers(rows, math.isqrt(n_clusters), rng)
-    shares = _shares(step.costs, rows.n_features, n_clusters)
-    parts = rows.split(coarse)
-    rngs = [*map(np.random.default_rng, rng.integers(2**63, size=len(coarse)))]
-    costs = np.zeros(len(coarse))
-    found = [np.tile(center, (share, 1)) for center, share in zip(coarse, shares.tolist(), strict=True)]
-
-    def cluster(j: int) -> None:
-        if (part := parts[j]) is not None and time_left() <= 0:
-            found[j] = plusplus(part, len(found[j]), rngs[j])
-        elif part is not None:
-            found[j], step = _quick_centers(part, len(found[j]), rngs[j])
-            costs[j] = step.costs.sum()
-
-    sizes = [
-        0 if part is None else part.n_rows * rows.n_features * len(own) for part, own in zip(parts, found, strict=True)
-    ]
-    if type(rows) is MemoryRows and time_left() == math.inf:
-        in_threads(cluster, sizes)
-    else:
-        for j in (-shares).argsort().tolist():
-            cluster(j)
-    if _is_misallotted(costs, shares, rows.n_features) and time_left() > 0:
-        return plusplus(rows, n_clusters, rng)
-    return np.concatenate(found)
+    plan, d = _HASTY_PLAN if hasty else _QUICK_PLAN, rows.n_features
+    parts = _divided(rows, n_clusters, plan, rng)
+    for _ in range(_MOST_ALLOTMENTS):
+        (centers, costs), shares = _clustered(parts, plan, rng), np.array([part.share for part in parts])
+        if not _is_misallotted(costs, shares, d) or time_left() <= 0:
+            break
+        if n_clusters <= _PLUSPLUS_UP_TO:
+            return plusplus(rows, n_clusters, rng)
+        shares = _shares(costs * shares ** (2 / d), d, n_clusters).tolist()
+        parts = [part._replace(share=share) for part, share in zip(parts, shares, strict=True)]
+    return centers

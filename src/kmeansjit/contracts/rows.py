@@ -146,6 +146,10 @@ class Rows(ABC):
         """
         return
 
+    def approximate(self) -> Rows:
+        """The same rows, on which ``assign`` may give a near center instead of the nearest, if that is much faster."""
+        return self
+
     def renumber(self, order: Indices) -> None:
         """A hint that the next centers will be the last ones in this order."""
         return

@@ -42,6 +42,7 @@ def kmeans(
     memory_limit: int | None = None,
     keep_costs: bool = False,
     keep_centers: bool = False,
+    fixed: Any = None,
 ) -> Result:
     """Cluster the rows of ``X``: an array, a list of rows, a DataFrame, a SciPy sparse matrix or a ``.npy`` file.
 
@@ -67,10 +68,11 @@ def kmeans(
         memory_limit: bytes. Larger data is read in blocks, on every pass.
         keep_costs: keep each row's cost in ``result.costs``.
         keep_centers: keep each iteration's centers in ``result.history``.
+        fixed: centers that never move. They are the first clusters, may end empty, and count toward ``n_clusters``.
     """
     given = (
         n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, algorithm, n_threads, verbose, trim,
-        nan_policy, size_min, size_max, memory_limit, keep_costs, keep_centers, True, random_state,
+        nan_policy, size_min, size_max, memory_limit, keep_costs, keep_centers, fixed, True, random_state,
     )  # fmt: skip
     return fit_kmeans(X, sample_weight, given, FewDistinctRowsWarning)
 
@@ -96,4 +98,4 @@ def kmeans_plusplus(
         indices = input_rows[indices]
     if is_sparse(X):
         return X.tocsr()[indices].toarray().astype(rows.dtype), indices
-    return take(table_of(as_matrix(rows.on_host(X))), indices).astype(rows.dtype), indices
+    return take(table_of(as_matrix(rows.on_host(X), as_stored=True)), indices).astype(rows.dtype), indices

@@ -54,6 +54,8 @@ class Schedule(NamedTuple):
     stride: float = 1.0
     refill: bool = True
     """Whether a center without rows moves at once. If labels are only near, its new row might never find it."""
+    n_fixed: int = 0
+    """So many of the first centers never move."""
 
 
 class Run(NamedTuple):
@@ -94,6 +96,8 @@ class Plan(NamedTuple):
     """It may do the whole first search of a sample, and leave that assigned to what it found."""
     approximate: bool = False
     """Whether the search may give a row a near center instead of the nearest."""
+    fixed: NDArray[np.floating[Any]] | None = None
+    """The first centers, as users get them. The seeder places them, and the schedules keep them."""
 
 
 def update_centers(rows: Rows, centers: Floats) -> Floats:
@@ -106,16 +110,20 @@ def update_centers(rows: Rows, centers: Floats) -> Floats:
     return centers
 
 
-def refill_empty(rows: Rows, centers: Floats, step: Step) -> Floats:
-    """Move centers without rows onto the rows that are served worst. Returns ``centers`` itself if none moved."""
-    if np.count_nonzero(step.weights) == len(centers):
+def refill_empty(rows: Rows, centers: Floats, step: Step, n_fixed: int = 0) -> Floats:
+    """Move free centers without rows onto the rows that are served worst. Returns ``centers`` itself if none moved."""
+    if np.count_nonzero(step.weights[n_fixed:]) == len(centers) - n_fixed:
         return centers
-    empty = np.flatnonzero(step.weights == 0)
+    empty = n_fixed + np.flatnonzero(step.weights[n_fixed:] == 0)
     replacements, _ = rows.costliest(centers, len(empty))
     if len(replacements):
         centers = centers.copy()
         centers[empty[: len(replacements)]] = replacements
     return centers
+
+
+def _with_first(centers: Floats, fixed: Floats, n_fixed: int) -> Floats:
+    return np.concatenate([fixed[:n_fixed], centers[n_fixed:]]) if n_fixed and centers is not fixed else centers
 
 
 def _only_renamed(before: Step, after: Step) -> bool:
@@ -128,16 +136,22 @@ def closing_passes(rows: Rows) -> int:
     return 1 if rows.one_block else 4
 
 
-def _next_start(progress: Progress, history: list[Iteration], stride: float) -> Floats:
+def _next_start(progress: Progress, history: list[Iteration], schedule: Schedule) -> Floats:
     """Trimmed rows are chosen anew whenever centers are not the means, which would cost more than a stride saves."""
-    if stride == 1 or len(history) < 3 or not (rows := progress.rows).metric.is_euclidean or rows.cutoff < math.inf:
+    if (
+        schedule.stride == 1
+        or len(history) < 3
+        or not (rows := progress.rows).metric.is_euclidean
+        or rows.cutoff < math.inf
+    ):
         return progress.centers
     first, second, third = (line.inertia for line in history[-3:])
     if second - third < _CRAWLING * (first - second) or not progress.step.any_changed:
         return progress.centers
     rule = rows.metric.center
     assert isinstance(rule, CenterRule)
-    return rule.overshoot(progress.previous, progress.centers, stride)
+    farther = rule.overshoot(progress.previous, progress.centers, schedule.stride)
+    return _with_first(farther, progress.centers, schedule.n_fixed)
 
 
 def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
@@ -153,8 +167,12 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
             return Run(centers, step, "time", False, history)
         if refilled is not None:
             futile = futile + 1 if _only_renamed(refilled, step) else 0
-        previous, updated = centers, update_centers(rows, centers)
-        centers = refill_empty(rows, updated, step) if schedule.refill and futile < _FUTILE_REFILLS else updated
+        previous, updated = centers, _with_first(update_centers(rows, centers), centers, schedule.n_fixed)
+        centers = (
+            refill_empty(rows, updated, step, schedule.n_fixed)
+            if schedule.refill and futile < _FUTILE_REFILLS
+            else updated
+        )
         progress = Progress(rows, len(history), step, previous, centers, inertia, schedule.tol, schedule.started)
         inertia, refilled = step.inertia, None if centers is updated else step
         if schedule.observer is not None:
@@ -168,7 +186,7 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
             return Run(centers, step, "max_iter", False, history)
         if (now := time.monotonic()) + (1 + closing_passes(rows)) * (now - began) >= deadline:
             return Run(centers, step, "time", False, history)
-        centers = _next_start(progress, history, schedule.stride) if refilled is None else centers
+        centers = _next_start(progress, history, schedule) if refilled is None else centers
         began, overshot = now, centers is not progress.centers
 
 
@@ -193,13 +211,15 @@ def _refined(rows: Rows, run: Run, plan: Plan, rng: np.random.Generator) -> Floa
         return run.centers
     plan.announce("refining")
     schedule = plan.schedule
-    start = Solution(run.centers, run.step.inertia, plan.search_deadline, schedule.max_iter, schedule.observer)
+    start = Solution(
+        run.centers, run.step.inertia, plan.search_deadline, schedule.max_iter, schedule.observer, schedule.n_fixed
+    )
     with until(plan.search_deadline):
         centers = plan.refiner(rows, start, rng).centers
     plan.announce("finishing")
     if np.shape(centers) != run.centers.shape:
         raise ValueError(f"refine gave centers of shape {np.shape(centers)}, not {run.centers.shape}")
-    return centers
+    return _with_first(centers, run.centers, schedule.n_fixed)
 
 
 def _sample(rows: Rows, plan: Plan, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
@@ -229,8 +249,11 @@ def repaired(rows: Rows, sample: Rows, run: Run, plan: Plan, rng: np.random.Gene
     for repairs in range(_MOST_REPAIRS + 1):
         if sample.n_rows >= rows.n_rows and not repairs:
             break
+        plan.announce("labeling")
         rows.expect(plan.schedule.max_iter + 1 if plan.finish else 1)
-        centers, step = (run.centers, rows.assign(run.centers)) if plan.finish else publish(rows, run.centers)[1:3]
+        centers, step = (
+            (run.centers, rows.assign(run.centers)) if plan.finish else publish(rows, run.centers, plan.fixed)[1:3]
+        )
         if step.inertia >= lowest:
             break
         best, lowest = (sample, run._replace(step=step)), step.inertia
@@ -273,25 +296,28 @@ class Outcome(NamedTuple):
     order: Indices | slice = slice(None)
 
 
-def publish(rows: Rows, centers: Floats) -> Outcome:
+def publish(rows: Rows, centers: Floats, fixed: NDArray[Any] | None = None) -> Outcome:
     """Round the centers as users will get them, and label the rows with those."""
     shown = rows.metric.decoded(centers).astype(rows.dtype)
+    if fixed is not None:
+        shown[: len(fixed)] = fixed
     centers = np.array(rows.metric.restored(shown), np.float64)
     return Outcome(shown, centers, rows.assign(centers))
 
 
-def settle(rows: Rows, centers: Floats, keep_order: bool) -> Outcome:
-    """The centers that a fit returns: rounded, with no cluster empty, and heaviest first."""
+def settle(rows: Rows, centers: Floats, keep_order: bool, fixed: NDArray[Any] | None = None) -> Outcome:
+    """The centers that a fit returns: rounded, with no free cluster empty, and heaviest first after any fixed."""
     rows.expect(1)
-    (shown, centers, step, _), places = publish(rows, centers), np.arange(len(centers))
+    (shown, centers, step, _), places = publish(rows, centers, fixed), np.arange(len(centers))
+    n_fixed = 0 if fixed is None else len(fixed)
     for _ in range(_SETTLING_ROUNDS):
-        while (refilled := refill_empty(rows, centers, step)) is not centers:
-            earlier, (shown, centers, step, _) = step, publish(rows, refilled)
+        while (refilled := refill_empty(rows, centers, step, n_fixed)) is not centers:
+            earlier, (shown, centers, step, _) = step, publish(rows, refilled, fixed)
             if step.inertia >= earlier.inertia and np.count_nonzero(step.weights) <= np.count_nonzero(earlier.weights):
                 break
-        if keep_order or (order := _by_falling_weight(shown, step.weights)) is None:
+        if keep_order or (order := _by_falling_weight(shown[n_fixed:], step.weights[n_fixed:])) is None:
             break
-        rows.renumber(order)
+        rows.renumber(order := np.concatenate([np.arange(n_fixed), n_fixed + order]))
         shown, places, step = shown[order], places[order], rows.assign(centers := centers[order])
     return Outcome(shown, centers, step, places)
 
@@ -320,4 +346,5 @@ def fit(rows: Rows, plan: Plan, rng: np.random.Generator) -> tuple[Run, Outcome]
         if time.monotonic() >= plan.search_deadline:
             break
         best = min(best, _attempt(rows, plan, rng), key=_inertia)
-    return best, settle(rows, best.centers, plan.keep_order)
+    plan.announce("labeling")
+    return best, settle(rows, best.centers, plan.keep_order, plan.fixed)

@@ -57,7 +57,7 @@ class Fit(NamedTuple):
             nan_policy=given.nan_policy,
             tree=tree,
             n_threads=given.n_threads,
-            fingerprint=fingerprint(as_matrix(X, sparse_frames=False)) if given.has_size_limits else None,
+            fingerprint=fingerprint(as_matrix(X, False, as_stored=True)) if given.has_size_limits else None,
         )
 
 
@@ -69,7 +69,7 @@ def fitting(X: Any, sample_weight: Any, given: Options) -> Iterator[Fit]:
         yield Fit(X, given, options.rows_of(X, sample_weight, given), schedule, seed, bar)
 
 
-def warn_if_empty(result: Result, category: type[Warning], stacklevel: int = 3) -> None:
-    if (n_filled := np.count_nonzero(result.weights)) < len(result.weights):
-        message = f"X has only {n_filled} distinct rows, so {len(result.weights) - n_filled} clusters are empty"
+def warn_if_empty(result: Result, category: type[Warning], stacklevel: int = 3, n_fixed: int = 0) -> None:
+    if n_empty := np.count_nonzero(result.weights[n_fixed:] == 0):
+        message = f"X has only {np.count_nonzero(result.weights)} distinct rows, so {n_empty} clusters are empty"
         warnings.warn(f"{message}; lower n_clusters", category, stacklevel=stacklevel)

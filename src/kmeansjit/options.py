@@ -20,6 +20,8 @@ from kmeansjit.data.frames import column_labels, column_order
 from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
 
 _SEEDS = 2**63 - 25
+_UNCHANGED = 1e-6
+"""A center that encoding and decoding move by less than this share has only been rounded."""
 DEFAULT_TOL = 1e-4
 """It ends within about 0.1% of the inertia that ``tol=0`` reaches; ten times as much can lose over 1%."""
 
@@ -46,6 +48,7 @@ class Options(NamedTuple):
     memory_limit: Any = None
     keep_costs: bool = False
     keep_centers: bool = False
+    fixed: Any = None
     takes_nan_policy: bool = False
     """Whether an error may advise that option."""
     random_state: Any = None
@@ -53,6 +56,13 @@ class Options(NamedTuple):
     @property
     def has_size_limits(self) -> bool:
         return self.size_min is not None or self.size_max is not None
+
+    @property
+    def n_fixed(self) -> int:
+        shape = () if self.fixed is None else getattr(self.fixed, "shape", None) or numbers(self.fixed, "fixed").shape
+        if self.fixed is not None and len(shape) != 2 and shape != (0,):
+            raise ValueError(f"fixed has shape {shape}; give one row for each center, such as [[0.5, 2.0]]")
+        return int(shape[0]) if shape else 0
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> Options:
@@ -153,30 +163,57 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
     rule = rows.metric.center
     if isinstance(rule, CenterRule) and rule.needs_whole_clusters and not rows.one_block:
         raise ValueError(f"{type(rule).__name__} centers need all rows in one block, unlike {type(rows).__name__}'s")
-    if n_clusters > rows.n_rows and n_clusters > (n := getattr(rows, "n_input_rows", rows.n_rows)):
+    if (n_free := n_clusters - given.n_fixed) < 0:
+        raise ValueError(f"fixed has {given.n_fixed} centers, but n_clusters={n_clusters} must include them")
+    if n_free > rows.n_rows and n_free > (n := getattr(rows, "n_input_rows", rows.n_rows)):
         raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}: X has too few rows")
     return rows
 
 
-def given_centers(init: Any, rows: Rows, n_clusters: int, columns: tuple[Any, ...] | None = None) -> Floats:
+def _as_floats(centers: Any, rows: Rows, name: str) -> Floats:
+    return numbers(centers.toarray() if is_sparse(centers) else rows.on_host(centers), name).astype(np.float64)
+
+
+def given_centers(
+    init: Any, rows: Rows, n_clusters: int, columns: tuple[Any, ...] | None = None, name: str = "init"
+) -> Floats:
     """Centers from a user, checked and encoded. A DataFrame is matched with the labels of the ``columns`` of X."""
-    centers = numbers(init.toarray() if is_sparse(init) else rows.on_host(init), "init").astype(np.float64)
+    centers = _as_floats(init, rows, name)
     if centers.ndim != 2 or len(centers) != n_clusters:
-        raise ValueError(f"init has shape {centers.shape}, not one row for each of {n_clusters} clusters")
-    centers = centers[:, column_order(init, columns, "init")]
+        raise ValueError(f"{name} has shape {centers.shape}, not one row for each of {n_clusters} clusters")
+    centers = centers[:, column_order(init, columns, name)]
     if not (finite := np.isfinite(centers).all(axis=1)).all():
-        raise ValueError(f"init has NaN or infinity in row {finite.argmin()}")
+        raise ValueError(f"{name} has NaN or infinity in row {finite.argmin()}")
     shape, centers = centers.shape, rows.metric.encoded(centers).astype(np.float64, copy=False)
     if centers.shape[1] != rows.n_features:
-        raise ValueError(f"init has shape {shape}, which does not match the features of X")
+        raise ValueError(f"{name} has shape {shape}, which does not match the features of X")
     if not (finite := np.isfinite(centers).all(axis=1)).all():
-        raise outside_domain(rows.metric, int(finite.argmin()), "init")
+        raise outside_domain(rows.metric, int(finite.argmin()), name)
     if rows.metric.unit_rows:
         if not (peaks := np.abs(centers).max(axis=1, keepdims=True)).all():
-            raise ValueError(f"row {peaks.argmin()} of init has no direction: {NO_DIRECTION}")
+            raise ValueError(f"row {peaks.argmin()} of {name} has no direction: {NO_DIRECTION}")
         centers /= peaks
         centers /= np.linalg.norm(centers, axis=1, keepdims=True)
     return centers
+
+
+def fixed_centers(given: Options, rows: Rows, X: Any) -> Any:
+    """As the result will have them: as given, in its dtype, unless the metric must change them, as to unit length."""
+    encoded = given_centers(given.fixed, rows, given.n_fixed, columns := column_labels(X), "fixed")
+    shown, own = rows.metric.decoded(encoded), _as_floats(given.fixed, rows, "fixed")
+    own = own[:, column_order(given.fixed, columns, "fixed")]
+    same = shown.shape == own.shape and np.abs(shown - own).max() <= _UNCHANGED * np.abs(own).max()
+    with np.errstate(over="ignore"):
+        if not np.isfinite(shown := (own if same else shown).astype(rows.dtype)).all():
+            raise ValueError(f"fixed has a value too large for the {rows.dtype} centers of this X")
+    return shown
+
+
+def start_beside(init: Any, fixed: Floats, n_clusters: int, rows: Rows, X: Any) -> Floats:
+    """The encoded ``fixed`` centers, and then those of an ``init`` that has the free ones, or all."""
+    n_free = n_clusters - len(fixed)
+    count = n_clusters if len(_as_floats(init, rows, "init")) == n_clusters else n_free
+    return np.vstack([fixed, given_centers(init, rows, count, column_labels(X))[count - n_free :]])
 
 
 def is_array(init: Any) -> bool:

@@ -14,12 +14,14 @@ from kmeansjit.assign.probed import PROBED_CLUSTERS
 from kmeansjit.backends.memory import MemoryRows
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.compiled import quick_search, recipe_of
+from kmeansjit.builtin.fixed import beside
 from kmeansjit.builtin.line import has_line_optimum, line_optimum
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
 from kmeansjit.builtin.trees import two_level
 from kmeansjit.contracts import Progress, Rows, Seeder
+from kmeansjit.data.table import is_compact
 from kmeansjit.driver import STRIDE, Plan, Schedule, closing_passes
 from kmeansjit.options import Options
 from kmeansjit.small.cycles import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
@@ -80,7 +82,9 @@ def schedule_of(given: Options, observer: Callable[[Progress], None] | None = No
     started, tol = time.monotonic(), options.non_negative("tol", given.tol)
     rules, seconds = options.rules_of(given.stop, tol)
     max_iter = options.whole_number("max_iter", given.max_iter)
-    return Schedule(rules, tol, max_iter, started + seconds, started, bool(given.keep_centers), observer)
+    return Schedule(
+        rules, tol, max_iter, started + seconds, started, bool(given.keep_centers), observer, n_fixed=given.n_fixed
+    )
 
 
 def _labeling_seconds(rows: Rows, n_clusters: int) -> float:
@@ -133,8 +137,7 @@ class _Auto:
         if (
             (self.effort.ending == "exact" or (self.small and not self.draft))
             and has_line_optimum(rows)
-            and not given.trim
-            and not self.sized
+            and not (given.trim or self.sized or given.n_fixed)
         ):
             return "line"
         too_large = given.n_clusters * rows.n_features > self.effort.most_refined
@@ -223,6 +226,12 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
     auto = _Auto(given, rows, small)
     schedule, rough, finish = auto.schedules(schedule)
     seeder, refiner = options.seeder_of(auto.init(), X, rows.one_block), options.refiner_of(auto.refine)
+    reseeder, fixed = auto.reseeder(), options.fixed_centers(given, rows, X) if schedule.n_fixed else None
+    if fixed is not None:
+        encoded = np.array(rows.metric.restored(fixed), float)
+        seeder, reseeder = beside(seeder, encoded), reseeder and beside(reseeder, encoded)
+        if auto.from_array:
+            seeder = Seeder(lambda own, k, _: options.start_beside(given.init, encoded, k, own, X))
     reserved = _MOST_RESERVED if auto.sized else _LEAST_RESERVED if auto.sample_size and finish else 0.0
     return Plan(
         given.n_clusters,
@@ -235,11 +244,12 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
         finish,
         keep_order=auto.from_array,
         tolerated_miss=auto.effort.tolerated_miss,
-        reseeder=auto.reseeder(),
+        reseeder=reseeder,
         size_limits=auto.sized,
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
         quick_search=partial(quick_search, auto.searched_cycles()) if auto.sample_size else None,
         approximate=auto.approximate,
+        fixed=fixed,
     )
 
 
@@ -267,9 +277,9 @@ def recipe_for(
 
     ``algorithm`` must not change what a seed draws, so it takes a fit to the driver only if ``init`` is an array.
     """
-    if type(rows) is not MemoryRows or not rows.is_plain or schedule.deadline < math.inf:
+    if type(rows) is not MemoryRows or not rows.is_plain or schedule.deadline < math.inf or schedule.n_fixed:
         return None
-    if iteration_cycles(rows.compiled, rows.table, given.n_clusters) > most_cycles:
+    if iteration_cycles(rows.compiled, rows.table, given.n_clusters) > most_cycles or is_compact(rows.table):
         return None
     if (from_array := options.is_array(given.init)) and given.algorithm in ENGINES:
         return None

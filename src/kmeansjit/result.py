@@ -124,12 +124,12 @@ class Result:
     def _labeler(self) -> Labeler:
         return Labeler(self.metric, self.tree, self.cutoff, self.nan_policy == "omit")
 
-    def _by_block(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
+    def _by_block(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = (), *args: Any) -> Any:
         """For input that a back end reads in blocks; otherwise None."""
         if type(X) is np.ndarray or is_sparse(X):
             return None
         check_names(X, self.feature_names)
-        function = partial(_on_block, self._labeler, method, self.centers)
+        function = partial(_on_block, self._labeler, method, (self.centers, *args))
         return manager().hook.kmeansjit_map_rows(
             X=X, function=function, dtype=np.dtype(dtype), width=width, model=self, method=method
         )
@@ -146,6 +146,36 @@ class Result:
     def transform(self, X: Any) -> Any:
         """(n, k): each row's distance to each center."""
         return self._each_row("distances", X, self.centers.dtype, (len(self.centers),))
+
+    def nearest(self, X: Any, m: int) -> tuple[Any, Any]:
+        """Each row's ``m`` nearest centers, exactly, and without an (n, k) matrix.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or path
+            Anything that ``predict`` takes.
+        m : int
+            From 1 to the number of centers.
+
+        Returns
+        -------
+        indices : ndarray of int32, shape (n, m)
+            Nearest first, with ties to the lower index. Size limits, ``trim`` and a bisecting tree play no part.
+            A row that ``nan_policy`` omits has -1.
+        distances : ndarray, shape (n, m)
+            As ``transform`` gives them.
+
+        Examples
+        --------
+        >>> Result.from_centers([[0.0], [10.0], [4.0]]).nearest([[3.0]], 2)
+        (array([[2, 0]], dtype=int32), array([[1., 3.]]))
+        """
+        if (m := options.whole_number("m", m)) > len(self.centers):
+            raise ValueError(f"m={m} asks for more than the {len(self.centers)} centers that there are")
+        with ThreadLimit(self.n_threads):
+            if (both := self._by_block("nearest_side_by_side", X, np.float64, (2 * m,), m)) is None:
+                return self._labeler.nearest(X, self.centers, m)
+        return both[:, :m].astype(np.int32), both[:, m:].astype(self.centers.dtype)
 
     def score(self, X: Any, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
@@ -218,6 +248,6 @@ def fingerprint(matrix: Any) -> bytes:
     return found.digest()
 
 
-def _on_block(labeler: Labeler, method: str, centers: Any, block: Any, first_row: int) -> Any:
+def _on_block(labeler: Labeler, method: str, args: tuple[Any, ...], block: Any, first_row: int) -> Any:
     call: Callable[..., Any] = getattr(replace(labeler, first_row=first_row), method)
-    return call(block, centers)
+    return call(block, *args)

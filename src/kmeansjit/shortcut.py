@@ -24,6 +24,7 @@ from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.search import INERTIA, N_FILLED, Fitted
 
 _METRIC, _INIT, _SEED = Options._fields.index("metric"), Options._fields.index("init"), -1
+_FIXED = Options._fields.index("fixed")
 _MOST_SHARING = 8
 """Restarts count as at most so many threads' work, so that a CPU with few cores does not lose by them."""
 
@@ -155,5 +156,5 @@ def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type
         with fitting(X, sample_weight, Options._make(given)) as fit:
             result = _small_fit(fit, known) or fit.result(*fit.search())
     if warning is not None:
-        warn_if_empty(result, warning, stacklevel=4)
+        warn_if_empty(result, warning, 4, 0 if given[_FIXED] is None else Options._make(given).n_fixed)
     return result

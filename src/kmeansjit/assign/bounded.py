@@ -306,7 +306,7 @@ class BoundedEngine(Engine):
 
     @classmethod
     def price(cls, job: Job) -> Price | None:
-        if not job.rows.kept:
+        if not (job.rows.kept if cls.scorer_for(job.compiled).row_limit else job.rows.keeps_floats):
             return None
         k, speed, exact = job.k, cls.scorer_for(job.compiled).speed, job.counted.get(cls, cls.usual_exact_costs)
         first_pass = _cycles(job.d, k, speed, k, 0) - _cycles(job.d, k, speed, 0, 0)

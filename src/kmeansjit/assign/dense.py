@@ -154,7 +154,7 @@ def dense_cycles(d: int, k: int, ambiguous_share: float = 0) -> float:
 class DenseEngine(Engine):
     @classmethod
     def price(cls, job: Job) -> Price | None:
-        d, kept = job.d, job.rows.kept
+        d, kept = job.d, job.rows.keeps_floats
         if job.call > direct_cycles(d, job.k):
             return None
         set_up = job.call * (0.5 if job.rows.parent else 1.5) + d * (PRICES.dense_pack_value if kept else 1)
@@ -174,11 +174,11 @@ class DenseEngine(Engine):
 
     def assign(self, centers: Centers) -> None:
         layout, n_workers = self.layout, self._n_workers
-        fresh = DenseEngine not in layout.forms or not layout.kept
+        fresh = DenseEngine not in layout.forms or not layout.keeps_floats
         tiles = layout.form(DenseEngine, lambda: layout.new_tiles(np.float32, n_workers))
         quantize_grid(1, 1, Dense(centers.values, NOTHING, NOTHING, *centers.values.shape), layout.scaling, self._codes)
-        same = self._renumbered and not (fresh and layout.kept) and np.array_equal(centers.values, self._last)
-        tiling = Tiling(tiles, layout.scaling, fresh, layout.kept)
+        same = self._renumbered and not (fresh and layout.keeps_floats) and np.array_equal(centers.values, self._last)
+        tiling = Tiling(tiles, layout.scaling, fresh, layout.keeps_floats)
         self._last, self._renumbered = centers.values, False
         inputs = self.table, tiling, centers, self._codes, self._ambiguous, same
         screen_tiles(len(self._exact), n_workers, *inputs, self.labels, self._exact)

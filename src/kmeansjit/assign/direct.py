@@ -87,8 +87,8 @@ class DirectEngine(Engine):
         n_tiles, cycles = ceil_div(self.table.n, LANES), LANES * direct_cycles(self.table.d, k, compiled.feature_work)
         self._label = partial(label_tiles.using(compiled.cost.of_tile).each, n_tiles, cycles)
         n_workers = workers_for(n_tiles * cycles)
-        tiles = layout.tiles if layout.kept else layout.new_tiles(exact_dtype(self.table), n_workers)
-        self._tiling = Tiling(tiles, unscaled(self.table.d), not layout.kept, layout.kept)
+        tiles = layout.tiles if layout.keeps_floats else layout.new_tiles(exact_dtype(self.table), n_workers)
+        self._tiling = Tiling(tiles, unscaled(self.table.d), not layout.keeps_floats, layout.keeps_floats)
         self._picks, self._costs = padded_range(k), _NO_COSTS
         if layout.kept and not compiled.euclidean:
             self.costs = self._costs = np.empty(self.table.n)

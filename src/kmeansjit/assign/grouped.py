@@ -15,7 +15,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.panels import PanelSet, panel_cycles, quantizing_cycles, row_codes
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import Codes, row_scratch
-from kmeansjit.assign.scorers import Panels, Strip, scorer_of, squared_upper_bound
+from kmeansjit.assign.scorers import FLOATS, Panels, Scorer, Strip, scorer_of, squared_upper_bound
 from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
 from kmeansjit.contracts import Floats, Indices
@@ -386,6 +386,12 @@ def grouped_cycles(width: float, speed: float, panels: float, exact: float) -> f
     return checking + panels * panel_cycles(width, speed) + exact * (PRICES.exact_pair + width)
 
 
+def faster_scorer(coarse: Scorer, d: int, panels: float, exact: float) -> tuple[Scorer, float]:
+    """Float32, or a ``coarse`` one that took so many reference costs for the average row; with a row's cycles."""
+    cycles = {coarse: grouped_cycles(d, coarse.speed, panels, exact), FLOATS: grouped_cycles(d, 1, panels, 0)}
+    return min(cycles.items(), key=lambda pair: pair[1])
+
+
 def _blurred_share(table: Table) -> float:
     """Of the centers, about how many float32 cannot tell apart, for sparse rows that are far from the origin."""
     few = part_of(table, min(table.n, _PROBED_ROWS))
@@ -406,7 +412,7 @@ class GroupedEngine(Engine):
         return 0
 
     @classmethod
-    def price(cls, job: Job) -> Price:
+    def price(cls, job: Job) -> Price | None:
         rows, d, panels = job.rows, job.d, ceil_div(job.k, LANES)
         scored = panels * job.scored_share**_KEPT_POWER
         if job.compiled.sparse:
@@ -416,6 +422,8 @@ class GroupedEngine(Engine):
                 row_width(rows.table), 1, scored if rows.repeated else panels, job.k * job.counted[cls]
             )
             return Price(0, d * LANES * panels / job.n + scoring)
+        if rows.kept and not (rows.keeps_floats or cls.scorer_for(job.compiled).row_limit):
+            return None
         speed, exact = cls.scorer_for(job.compiled).speed, job.counted.get(cls, cls.usual_exact_costs(job.k))
         first, each = (
             quantizing_cycles(d) + grouped_cycles(d, speed, panels, exact),

@@ -16,7 +16,7 @@ from kmeansjit.contracts import Indices
 from kmeansjit.data.deduplicate import distinct_estimate, merged_across, merged_in_parts
 from kmeansjit.data.ordering import spatial_order
 from kmeansjit.data.subsets import gathered, spread, subset, take
-from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, exact_dtype
+from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, exact_dtype, is_compact
 
 _LEAST_ROWS, _LEAST_REPEATS = 100_000, 4
 """Deduplicating costs about as much as sorting, so it pays only if rows occur this many times on average."""
@@ -41,6 +41,8 @@ class Layout:
 
     def __init__(self, table: Table, kept: bool = True, repeated: bool = True) -> None:
         self.table, self.kept, self.repeated = table, kept, repeated
+        self.keeps_floats = kept and not is_compact(table)
+        """Whether a stored copy may be in floats."""
         self.forms: dict[Any, Any] = {}
         """What an engine or a seeder made of the rows. Each is about as large as they are, so only one is held."""
 
@@ -83,7 +85,11 @@ class Layout:
         return scaling_around(take(table, np.arange(0, table.n, ceil_div(table.n, SCALING_ROWS))))
 
     def new_tiles(self, dtype: DTypeLike, n_workers: int) -> NDArray[Any]:
-        return aligned((ceil_div(self.table.n, LANES) if self.kept else n_workers, self.table.d, LANES), dtype)
+        """One for each worker, if the rows are not kept in floats. For no workers, it is all of them."""
+        return aligned(
+            (ceil_div(self.table.n, LANES) if self.keeps_floats or not n_workers else n_workers, self.table.d, LANES),
+            dtype,
+        )
 
     @property
     def tiles(self) -> NDArray[Any]:

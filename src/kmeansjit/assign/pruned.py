@@ -125,7 +125,7 @@ class PrunedEngine(StatelessEngine):
         else:
             moved = np.flatnonzero((centers.values != self._last).any(axis=1))
             self._stale = np.bincount(self.group_of[moved], minlength=n_panels) > 0
-            self._warm = 2 * np.count_nonzero(self._stale) < n_panels
+            self._warm = 2 * int(self._stale.sum()) < n_panels
         points, errors = projected(centers.values, self._axes, scaling)
         if not self._warm:
             self.place(near_ones_together(points, upright=True))

@@ -156,13 +156,15 @@ def squared_upper_bound(lower_bound: float, codes: Codes, slot: int, panels: Pan
 @helper
 def low_threshold(scores: Array, count: int) -> float:
     """A value that at least ``count`` of the scores do not exceed, and seldom many more. They fill whole vectors."""
-    leasts, limit = simd.full(LANES, np.float32(np.inf)), np.float32(np.inf)
-    for at in range(0, len(scores) if count <= LANES else 0, LANES):
-        leasts = simd.minimum(simd.load(scores, at, LANES), leasts)
-    while count > 0:
-        limit = simd.least_lane(leasts)
-        count -= simd.count_bits(simd.bits(leasts == limit))
-        leasts = simd.where(leasts == limit, np.inf, leasts)
+    n_sets, limit = (count - 1) // _HALF + 1, 0.0
+    for first in range(n_sets):  # each set of the vectors shows its share of the count among its lanes' least
+        leasts, missing = simd.full(LANES, np.float32(np.inf)), (count + first) // n_sets
+        for at in range(first * LANES, len(scores), n_sets * LANES):
+            leasts = simd.minimum(simd.load(scores, at, LANES), leasts)
+        while missing > 0:
+            least = simd.least_lane(leasts)
+            limit, missing = max(limit, least), missing - simd.count_bits(simd.bits(leasts == least))
+            leasts = simd.where(leasts == least, np.inf, leasts)
     return limit
 
 

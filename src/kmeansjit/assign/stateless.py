@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.engine import Engine, Job
-from kmeansjit.assign.grouped import BLOCK, EXACT, SCORED, TIED, Pass, grouped_cycles
+from kmeansjit.assign.grouped import BLOCK, EXACT, SCORED, TIED, Pass, faster_scorer
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.panels import PanelSet, row_codes
 from kmeansjit.assign.scorers import FLOATS, Scorer
@@ -62,9 +62,8 @@ class StatelessEngine(Engine):
         work = self._run(scorer, centers, np.arange(1, 2 * count, 2) * n_blocks // (2 * count))
         scored, exact = (work.sum(axis=0)[[SCORED, EXACT]] / min(count * BLOCK, self.table.n)).tolist()
         self.scored_share = scored / ceil_div(self.k, LANES)
-        cycles = {scorer: grouped_cycles(d, scorer.speed, scored, exact), FLOATS: grouped_cycles(d, 1, scored, 0)}
-        self._cycles = min(cycles.values())
-        return min(cycles, key=cycles.__getitem__)
+        scorer, self._cycles = faster_scorer(scorer, d, scored, exact)
+        return scorer
 
     def label(self, centers: Centers, blocks: Indices | None = None) -> NDArray[np.bool]:
         """The rows of these blocks, or all. Returns whether each block had a tie."""

@@ -16,7 +16,7 @@ from kmeansjit.contracts import CenterRule, Floats, Indices, Request, Rows, Step
 from kmeansjit.data.arrays import numbers
 from kmeansjit.data.dataset import Dataset
 from kmeansjit.data.subsets import joined, row_indices
-from kmeansjit.data.table import Table, dense
+from kmeansjit.data.table import Table, dense, float_dtype
 from kmeansjit.seeding.sampling import Rates, sampling_rates
 
 
@@ -64,7 +64,7 @@ type Task[Found] = Callable[[int, Part], Found]
 
 def _facts(_: int, part: Part) -> list[tuple[Any, ...]]:
     rows = part.rows
-    shape = rows and (rows.n_features, rows.dtype, rows.table.values.dtype == np.float32, rows.sparse)
+    shape = rows and (rows.n_features, rows.dtype, float_dtype(rows.table) is np.float32, rows.sparse)
     return [(part.n_input_rows, rows.n_rows if rows else 0, rows.total_weight if rows else 0.0, part.idle_cost, shape)]
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kmeansjit.assign.assigner import label_once
 from kmeansjit.assign.direct import are_few, label_few
 from kmeansjit.assign.distances import all_distances
+from kmeansjit.assign.ranking import rank_centers
 from kmeansjit.contracts import Floats, Indices, Metric, Tree
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.checks import LARGEST_VALUE, check_values
@@ -112,3 +113,20 @@ class Labeler:
         if failed >= 0:
             raise compiled.no_finite_cost(self.first_row + failed)
         return distances.astype(dataset.dtype, copy=False)
+
+    def nearest(self, X: Any, centers: Any, m: int) -> tuple[Indices, NDArray[np.floating[Any]]]:
+        """An omitted row gets -1 and NaN."""
+        dataset, compiled, prepared = self._read(X, centers, check=self._must_check)
+        indices, costs = rank_centers(dataset.table, compiled, prepared, m)
+        indices[dataset.omitted], costs[dataset.omitted] = 0, 0
+        if indices[row := int(indices[:, -1].argmin()), -1] < 0 or not costs.max() < LARGEST_VALUE:
+            check_values(dataset.table, X, self.omit, self.first_row)
+        if indices[row, -1] < 0:
+            raise compiled.no_finite_cost(self.first_row + row)
+        distances = compiled.distances(costs.reshape(-1)).reshape(-1, m).astype(dataset.dtype, copy=False)
+        indices[dataset.omitted], distances[dataset.omitted] = -1, np.nan
+        return indices, distances
+
+    def nearest_side_by_side(self, X: Any, centers: Any, m: int) -> Floats:
+        """In one array, as blocks are joined."""
+        return np.hstack(self.nearest(X, centers, m), dtype=float)

@@ -257,6 +257,15 @@ class MemoryRows(Rows):
     def coverage(self) -> Coverage:
         return coverage_of(self._block.rows, self.compiled)
 
+    def coverage_beside(self, centers: Floats) -> Coverage:
+        """One to which these centers have been added."""
+        coverage, prepared = coverage_of(self._block.rows, self.compiled), self.compiled.centers(centers)
+        if (labels := label_once(self.table, self.compiled, prepared)).min() < 0:
+            row = int(labels.argmin())
+            raise self.compiled.no_finite_cost(row if self.input_rows is None else int(self.input_rows[row]))
+        coverage.begin_at(self.compiled.costs(self.table, prepared, labels), len(centers))
+        return coverage
+
     @cached_property
     def _evenly_weighted(self) -> bool:
         """Then rows are drawn as if they had no weights, so that the weights' unit changes nothing."""
@@ -304,17 +313,23 @@ class MemoryRows(Rows):
         return [self._like(subset(self.table, order[a:b])) if a < b else None for a, b in pairwise(starts.tolist())]
 
     def survey(self, centers: Floats) -> Survey:
+        return self.survey_beside(centers, 0)
+
+    def survey_beside(self, centers: Floats, n_fixed: int) -> Survey:
         if len(centers) < 2:
             raise ValueError("a survey needs two or more centers")
         table, compiled, block, step = self.table, self.compiled, self._block, self.assign(centers)
         centers = block.means()[0] if compiled.euclidean else block.centers  # trials move to means
+        centers = np.vstack([block.centers[:n_fixed], centers[n_fixed:]]) if n_fixed else centers
         if self.sparse and table.d > _FREE_COLUMNS + 2 * row_width(table):
             return MergingSurvey(table, compiled, self._in_order(block.labels), centers, step.weights)
         if self.sparse:
             table = dense(take(table, np.arange(table.n)), table.weights)
             compiled = CompiledMetric(self.metric, table)
         mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / compiled.cost_scale
-        return TileSurvey(table, compiled, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff)
+        return TileSurvey(
+            table, compiled, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff, n_fixed
+        )
 
     def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
         narrow = self.compiled.euclidean and np.asarray(points).dtype == np.float32

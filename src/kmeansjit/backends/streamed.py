@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,16 @@ from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.backends.blocked import BlockedRows, Part, Task
 from kmeansjit.backends.container import usable_memory
 from kmeansjit.contracts import Floats, Metric, Request, Rows
-from kmeansjit.data.arrays import check_shape, is_sparse, numbers, opened
+from kmeansjit.data.arrays import check_shape, is_sparse, stored_numbers
 from kmeansjit.data.checks import as_weights
 from kmeansjit.data.dataset import fitted, read, weighted_blocks
+from kmeansjit.data.files import Shards, opened
 
 _LARGEST_BLOCK = 256 << 20
 _BLOCKS_IN_LIMIT = 8
 """Two blocks are in memory at a time, with room for their encoded copies and for a sample."""
+_MOST_MAPPED = 200
+"""Shards that may stay open. A process often may hold only 256 files."""
 _PLAIN = Metric(center="mean")
 
 
@@ -47,10 +51,14 @@ class Reader:
     def __init__(self, X: Any, limit: int) -> None:
         self.X, (self.n, d) = X, X.shape
         self.block_rows = max(min(limit // _BLOCKS_IN_LIMIT, _LARGEST_BLOCK) // (d * max(X.dtype.itemsize, 4) + 64), 1)
-        self.n_blocks = -(-self.n // self.block_rows)
+        self.by_shard = isinstance(X, Shards) and len(X.paths) <= min(_MOST_MAPPED, 1 + 4 * self.n / self.block_rows)
+        """Whether each block lies within a shard."""
+        stretches = pairwise(X.starts.tolist()) if self.by_shard else [(0, self.n)]
+        self._edges = [*(at for start, stop in stretches for at in range(start, stop, self.block_rows)), self.n]
+        self.n_blocks = len(self._edges) - 1
 
     def rows(self, b: int) -> slice:
-        return slice(b * self.block_rows, min((b + 1) * self.block_rows, self.n))
+        return slice(*self._edges[b : b + 2])
 
     def block(self, b: int) -> Any:
         rows = self.rows(b)
@@ -58,7 +66,13 @@ class Reader:
             block = self.X[rows]
         except Exception as error:
             raise OSError(f"could not read block {b} of X (rows {rows.start} to {rows.stop - 1}): {error!r}") from error
-        return np.ascontiguousarray(numbers(block, "X"))
+        return np.ascontiguousarray(stored_numbers(block))
+
+    def is_in_place(self) -> bool:
+        """Whether blocks are views, which cost no memory to hold."""
+        if self.by_shard:
+            return bool(self.X.is_plain)
+        return isinstance(X := self.X, np.ndarray) and np.may_share_memory(X, self.block(0)) and not np.ma.isMA(X)
 
     def read(self, blocks: Sequence[int]) -> Iterator[tuple[int, Any]]:
         with ThreadPoolExecutor(1) as pool:
@@ -82,11 +96,10 @@ class StreamedRows(BlockedRows):
         check_shape((min(X.shape[0], self._reader.block_rows), X.shape[1]))
         self._request, self._given_weights = request, as_weights(request.sample_weight, X.shape[0])
         self._request = request = request._replace(metric=fitted(request.metric, self._weighted_blocks()))
-        in_place = isinstance(X, np.ndarray) and np.may_share_memory(X, self._reader.block(0)) and not np.ma.isMA(X)
         mapped = request.metric.encode or request.metric.distance
         copied = mapped or request.nan_policy == "omit" or not self._given_weights.all()
         sums = 48 * request.n_clusters * X.shape[1] * self._reader.n_blocks
-        self.keeps_parts = in_place and not copied and sums < limit / 4
+        self.keeps_parts = self._reader.is_in_place() and not copied and sums < limit / 4
         self._parts: dict[int, Part] = {}
         super().__init__(request, self._reader.n_blocks)
         self.most_sampled = max(limit // (4 * 8 * (self.n_features + 8)), 4 * request.n_clusters)

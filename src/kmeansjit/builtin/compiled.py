@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from kmeansjit.compiler.authored import center_function
 from kmeansjit.contracts import Floats, Metric, Rows, Seeder, Step, time_left
 from kmeansjit.contracts.metric import arity
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.table import NOTHING, Table, as_floats
+from kmeansjit.data.table import NOTHING, Table, as_floats, float_dtype, is_compact
 from kmeansjit.driver import Plan, Run, Schedule
 from kmeansjit.small import pieces
 from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
@@ -65,17 +64,13 @@ def _compiled(schedule: Schedule, plain_means: bool) -> loop.Schedule:
     return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), min(schedule.max_iter, 2**62), stride)
 
 
-def float_dtype(table: Table) -> Any:
-    """The dtype in which the compiled loop reads these rows."""
-    return np.float32 if table.values.dtype == np.float32 else np.float64
-
-
 def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: bool = False) -> Recipe | None:
     """For rows like those of ``table``. It is None if any part of the plan is plain Python."""
     k, schedule, refiner, rules = int(plan.n_clusters), plan.schedule, plan.refiner, _rules(plan.schedule)
     n_trials, swaps = -1 if given_start else _n_trials(plan.seeder, k), refiner if type(refiner) is SwapSearch else None
     if (
         n_trials is None
+        or schedule.n_fixed
         or not all(rules.values())
         or min(schedule.deadline, time_left()) < math.inf
         or (refiner not in (None, swaps, None if compiled.sparse else line_optimum))
@@ -105,7 +100,7 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
 
 
 def _recipe_within(rows: Rows, plan: Plan, most_cycles: float) -> tuple[Recipe, Table] | None:
-    if type(rows) is not MemoryRows or not rows.is_plain:
+    if type(rows) is not MemoryRows or not rows.is_plain or is_compact(rows.table):
         return None
     if iteration_cycles(rows.compiled, rows.table, plan.n_clusters) > most_cycles:
         return None

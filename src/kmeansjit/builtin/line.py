@@ -17,4 +17,6 @@ def line_optimum(rows: Rows, solution: Solution, rng: np.random.Generator) -> So
     """The global optimum of the Euclidean cost, for one feature."""
     if not has_line_optimum(rows):
         raise ValueError('refine="line" needs the euclidean metric and one feature, held in memory')
+    if solution.n_fixed:
+        raise ValueError('refine="line" cannot keep fixed centers; use "swap"')
     return best_partition(rows, solution)

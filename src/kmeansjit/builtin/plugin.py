@@ -13,7 +13,7 @@ from kmeansjit.builtin.centers import CENTER_RULES
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.compiler.pickling import BY_NAME
 from kmeansjit.contracts import Metric, Refiner, Request, Rows, StoppingRule
-from kmeansjit.data.arrays import opened
+from kmeansjit.data.files import opened
 
 hookimpl = pluggy.HookimplMarker("kmeansjit")
 

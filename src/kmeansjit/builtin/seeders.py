@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from kmeansjit.backends.memory import MemoryRows
-from kmeansjit.contracts import Floats, Indices, Rows, time_left
+from kmeansjit.contracts import Coverage, Floats, Indices, Rows, time_left
 from kmeansjit.data.table import as_floats
 from kmeansjit.seeding.coverage import skips_rows
 from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
@@ -57,13 +57,20 @@ def plusplus_indices(rows: Rows, n_clusters: int, rng: np.random.Generator, n_tr
             return found
     coverage, chosen = rows.coverage(), rows.draw(1, rng).tolist()
     coverage.add(np.array(chosen))
-    while len(chosen) < n_clusters:
+    return extended(rows, coverage, chosen, n_clusters, n_trials, rng)
+
+
+def extended(
+    rows: Rows, coverage: Coverage, chosen: list[int], count: int, n_trials: int, rng: np.random.Generator
+) -> Indices:
+    """Greedy steps, until there are ``count`` rows."""
+    while len(chosen) < count:
         if time_left() <= 0:
-            return _hurried(rows, chosen, n_clusters, rng)
-        if not len(added := coverage.add_best(n_trials, n_clusters - len(chosen), rng)):
+            return _hurried(rows, chosen, count, rng)
+        if not len(added := coverage.add_best(n_trials, count - len(chosen), rng)):
             break
         chosen += added.tolist()
-    return _padded(chosen, n_clusters)
+    return _padded(chosen or [0], count)
 
 
 def plusplus(rows: Rows, n_clusters: int, rng: np.random.Generator, n_trials: int | None = None) -> Floats:

@@ -48,11 +48,14 @@ def _far_apart(rows: Rows, centers: Floats, step: Step) -> bool:
     return all(gap / (1 / weights[i] + 1 / weights[j]) > most for gap, i, j in zip(gaps, first, second, strict=True))
 
 
-def _proposals(survey: Survey, n_rows: int, d: int, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
+def _proposals(
+    survey: Survey, n_rows: int, d: int, n_fixed: int, rng: np.random.Generator
+) -> tuple[Indices, Indices, int]:
     """Centers to remove and clusters to split: ``count`` removals alone, as many additions alone, then pairs."""
     k, filled = len(survey.costs), int(np.count_nonzero(survey.costs > 0))
     jitter = rng.uniform(0.6, 1.4, (2, k))
     idle, costly = (survey.utilities * jitter[0]).argsort(), (-survey.costs * jitter[1]).argsort()[:filled]
+    idle = np.resize(idle[idle >= n_fixed], k)
     top, repeats = min(k, 3), min(1 + _PLENTY_OF_ROWS // (4 * n_rows), 8)
     pairs = np.arange(top * top * repeats)
     span = top if repeats == 1 else min(k, FEW_CLUSTERS)
@@ -62,7 +65,8 @@ def _proposals(survey: Survey, n_rows: int, d: int, rng: np.random.Generator) ->
     count = max(int(_TRIED_SHARE * k * min(1, 2 * _CHEAP_FEATURES / d)), 6)
     none, beside = np.full(count, -1), costly[rng.integers(filled, size=count)]
     neighbors = survey.neighbors[beside, rng.integers(3, size=count)]
-    removed = [idle[:count], none, *removed, np.where(neighbors < 0, beside, neighbors)]
+    instead = np.where(beside < n_fixed, idle[:count], beside)
+    removed = [idle[:count], none, *removed, np.where(neighbors < n_fixed, instead, neighbors)]
     return np.concatenate(removed), np.concatenate([none, np.resize(costly, count), *split, beside]), count
 
 
@@ -118,10 +122,16 @@ class SwapSearch:
     until_deadline: bool = False
 
     def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
-        centers, k = solution.centers, len(solution.centers)
+        centers, k, n_fixed = solution.centers, len(solution.centers), solution.n_fixed
         max_iter = min(solution.max_iter, _RELAXING_ITERATIONS)
         schedule = Schedule(
-            SLOWING, _RELAXING_TOL, max_iter, solution.deadline, observer=solution.observer, stride=STRIDE
+            SLOWING,
+            _RELAXING_TOL,
+            max_iter,
+            solution.deadline,
+            observer=solution.observer,
+            stride=STRIDE,
+            n_fixed=n_fixed,
         )
         patience: float = self.patience + 2 * (rows.n_rows < _HANDFUL)
         patience = math.inf if self.until_deadline and solution.deadline < math.inf else patience
@@ -129,17 +139,18 @@ class SwapSearch:
         step, idle_rounds, survey = rows.assign(centers), 0, None
         seconds = 0.0  # of the last round's trials, which cannot be cut short
         while idle_rounds < patience and (began := time.monotonic()) + seconds < solution.deadline:
-            if k == 1 or _far_apart(rows, centers, step) or not step.costs.any():
+            if k in {1, n_fixed} or (not n_fixed and _far_apart(rows, centers, step)) or not step.costs.any():
                 break
-            survey, before = survey or rows.survey(centers), step.inertia
+            survey, before = survey or rows.survey_beside(centers, n_fixed), step.inertia
             if not (survey.costs > 0).any() or time.monotonic() >= solution.deadline:
                 break
-            removed, split, count = _proposals(survey, rows.n_rows, rows.n_features, rng)
+            removed, split, count = _proposals(survey, rows.n_rows, rows.n_features, n_fixed, rng)
             trials = survey.attempt(removed, split, rng)
             moves = _moves(trials, count, _NOISE * before, idle_rounds > 0)
             seconds = time.monotonic() - began
             for most in (k, 1)[: len(moves)]:  # moves that gain alone may lose together
                 if (moved := _made(survey.centers, trials, split, moves, most)) is not survey.centers:
+                    moved[:n_fixed] = centers[:n_fixed]
                     moved = lloyd(rows, moved, schedule).centers
                     if (after := rows.assign(moved)).inertia < before:
                         centers, step, survey = moved, after, None

@@ -17,7 +17,7 @@ from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.compiler import in_threads
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder, Step, Tree, time_left
 from kmeansjit.data.subsets import spread
-from kmeansjit.data.table import NOTHING, Dense
+from kmeansjit.data.table import NOTHING, Dense, is_compact
 from kmeansjit.driver import Plan, Run, Schedule, lloyd, update_centers
 from kmeansjit.small.cycles import SMALL_CYCLES, TEAM_CYCLES, iteration_cycles
 from kmeansjit.small.halving import Halver
@@ -147,7 +147,7 @@ def bisect(
     rows: Rows, n_clusters: int, plan: Plan, by: Literal["costs", "weights"], rng: np.random.Generator
 ) -> Bisection:
     """Halve the leaf with most cost or weight by this plan, until there are enough, none can be split or time is up."""
-    if type(rows) is MemoryRows and rows.is_plain and rows.compiled.feature_work <= 8:
+    if type(rows) is MemoryRows and rows.is_plain and rows.compiled.feature_work <= 8 and not is_compact(rows.table):
         with suppress(_NotCompiledError):
             return _bisect_compiled(rows, n_clusters, plan, by, rng)
 

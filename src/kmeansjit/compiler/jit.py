@@ -11,7 +11,7 @@ from kmeansjit.compiler import threads
 from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
 from kmeansjit.compiler.pipeline import dispatcher
-from kmeansjit.compiler.team import ALONE, Team, with_team
+from kmeansjit.compiler.team import ALONE, Team, items_left, with_team
 
 type Array = Any
 """A C-contiguous NumPy array, as a kernel sees it."""
@@ -99,16 +99,18 @@ class Kernel:
 
         Another kernel calls it with the arguments of its body instead.
         """
-        entry, done = self._entry, 0
         if n_workers > 1 and count > stride:
             return with_team(n_workers, self._run, count, stride, in_order, args)
-        while done < count:
-            done = entry(0, 0, 1, 1, done, count, stride, *args)
+        if count and (done := self._entry(0, 0, 1, 1, 0, count, stride, *args)) < count:
+            self._run(ALONE, count, stride, False, args, done)
 
-    def _run(self, team: Team, count: int, stride: int, in_order: bool, args: tuple[Any, ...]) -> None:
-        done = 0
-        while done < count:
-            done = self._entry(*team, 1 if in_order else team.n_workers, done, count, stride, *args)
+    def _run(self, team: Team, count: int, stride: int, in_order: bool, args: tuple[Any, ...], done: int = 0) -> None:
+        n_ranges, watch = 1 if in_order else team.n_workers, None
+        while (done := self._entry(*team, n_ranges, done, count, stride, *args)) < count:
+            if watch := threads.watcher.get():
+                watch((done if done >= 0 else count - items_left(team, n_ranges)) / count)
+        if watch:
+            watch(1.0)
 
     def lead(self, n_workers: int, *args: Any) -> None:
         """Run one item on this thread, with a ``Team`` before its arguments, so that it can ``share`` its work."""

@@ -112,6 +112,12 @@ def with_team[Found](n_workers: int, function: Callable[..., Found], *args: Any)
             numba.set_num_threads(before)
 
 
+def items_left(team: Team, n_ranges: int) -> int:
+    """Of a job that has paused."""
+    ranges = _ranges.reshape(-1)[(team.ranges - _ranges.ctypes.data) // _ranges.itemsize :]
+    return int((ranges[_END::_LINE][:n_ranges] - ranges[_NEXT::_LINE][:n_ranges]).clip(0).sum())
+
+
 def threading_layer() -> str:
     _addresses()
     return str(numba.threading_layer())

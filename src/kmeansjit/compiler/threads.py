@@ -1,6 +1,7 @@
 """How many threads a call may use."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -20,6 +21,8 @@ _TOLERATED_WAIT = 1.7
 
 _limit: ContextVar[int | None] = ContextVar("n_threads", default=None)
 _outer_limit: ContextVar[int | None] = ContextVar("threadpool_limits", default=None)
+watcher: ContextVar[Callable[[float], None] | None] = ContextVar("watcher", default=None)
+"""It is told about once a second what share of a long job is done, and then 1."""
 
 
 @cache
@@ -115,6 +118,10 @@ def count_oversized(sizes: Sequence[float], n_workers: int) -> int:
 def _in_pool(function: Callable[[int], None], items: list[int], n_workers: int) -> None:
     pool = ThreadPoolExecutor(n_workers, initializer=_limit.set, initargs=(1,))
     try:
-        list(pool.map(function, items))
+        watch, told = watcher.get(), time.monotonic()
+        for count, _ in enumerate(pool.map(function, items), 1):
+            if watch and (time.monotonic() > told + 1 or count == len(items)):
+                watch(count / len(items))
+                told = time.monotonic()
     finally:
         pool.shutdown(cancel_futures=True)

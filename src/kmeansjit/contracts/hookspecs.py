@@ -41,7 +41,7 @@ def kmeansjit_map_rows(
 ) -> Any:
     """If this plugin holds that type of input: ``function(block, first_row)`` over its blocks, joined. Else None.
 
-    Each row gives values of this ``dtype`` and shape. It serves predict, transform and score. A back end that
-    cannot run ``function`` works from ``model``, the ``Result``, and ``method``: "labels", "distances" or "costs".
+    Each row gives values of this ``dtype`` and shape. It serves predict, transform, score and nearest. A back end may
+    instead work from ``model``, the ``Result``, if it knows the ``method``, such as "labels", "distances" or "costs".
     NumPy arrays and SciPy matrices never come here.
     """

@@ -184,6 +184,10 @@ class Rows(ABC):
         """Assign, and prepare to try moving centers. There must be two or more, and some cost to lower."""
         raise self._lacks("survey")
 
+    def survey_beside(self, centers: Floats, n_fixed: int) -> Survey:
+        """The same where the first centers cannot move. Trials that move them anyway only overrate their gains."""
+        return self.survey(centers)
+
     def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
         """Encoded points as rows in memory, under the same metric."""
         raise self._lacks("from_points")

@@ -66,6 +66,8 @@ class Solution(NamedTuple):
     max_iter: int = 300
     observer: Callable[[Progress], None] | None = None
     """If there is one, it shows the user each iteration."""
+    n_fixed: int = 0
+    """So many of the first centers cannot move, and are put back if a refiner moves them."""
 
 
 type Refiner = Callable[[Rows, Solution, np.random.Generator], Solution]

@@ -14,7 +14,7 @@ from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.costs.reference import Centers, cost_rows
 from kmeansjit.costs.sparse import NORM_PARTS, SQUARED_ANY, measure_norms
 from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, term_cost, term_step, unary, unchanged
-from kmeansjit.data.table import NOTHING, Sparse, Table, dense, row_width
+from kmeansjit.data.table import NOTHING, Sparse, Table, dense, float_dtype, row_width
 
 _WHOLE_ROW_WORK = 2000
 """A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
@@ -64,7 +64,7 @@ class CompiledMetric:
     def __init__(self, metric: Metric, table: Table) -> None:
         self.metric, self.sparse, self.euclidean = metric, isinstance(table, Sparse), metric.is_euclidean
         self.whole_rows = metric.distance is not None
-        self.output_dtype = np.dtype(np.float32 if table.values.dtype == np.float32 else np.float64)
+        self.output_dtype = np.dtype(float_dtype(table))
         self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
         self.feature_work = _WHOLE_ROW_WORK if self.whole_rows else self.dtype.itemsize
         self.cost_scale = 0.5 if metric.unit_rows else 1.0

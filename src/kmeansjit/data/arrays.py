@@ -1,6 +1,5 @@
 """Turns data as users hold it into a NumPy array or a CSR matrix."""
 
-import os
 import sys
 from typing import Any
 
@@ -9,7 +8,9 @@ from numpy.typing import NDArray
 
 from kmeansjit.compiler import Array, kernel
 from kmeansjit.compiler.buffers import ceil_div, frozen
+from kmeansjit.data.files import opened
 from kmeansjit.data.frames import as_frame, dense_values, feature_names, is_plain, pandas_dtypes, sparse_columns
+from kmeansjit.data.table import is_bfloat16
 
 MOST_ROWS = 2**31 - 1
 """Labels and row numbers are int32."""
@@ -19,16 +20,6 @@ _FEW_VALUES, _BLOCK_ROWS, _BLOCK_COLUMNS = 200_000, 128, 32
 _USUAL = np.dtype(np.float64), np.dtype(np.float32)
 _FOREIGN_DTYPE = 2
 """NumPy's mark for a dtype that another library defines."""
-
-
-def opened(X: Any) -> Any:
-    """A path as a memory map; anything else as it is."""
-    if not isinstance(X, str | os.PathLike):
-        return X
-    try:
-        return np.lib.format.open_memmap(X, "r")
-    except ValueError as error:
-        raise ValueError(f"{X} is not a whole .npy file of numbers: {error}") from None
 
 
 def is_sparse(X: Any) -> bool:
@@ -88,6 +79,11 @@ def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{_first_non_number(array, source, name)}; encode or drop it ({error})") from None
+
+
+def stored_numbers(data: Any, source: Any = None) -> NDArray[Any]:
+    """The same for X, except that bfloat16 stays as it is, for kernels to read."""
+    return data if type(data) in {np.ndarray, np.memmap} and is_bfloat16(data.dtype) else numbers(data, "X", source)
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -171,10 +167,11 @@ def _by_rows(array: NDArray[Any]) -> NDArray[Any]:
     return rows
 
 
-def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
+def as_matrix(X: Any, sparse_frames: bool = True, as_stored: bool = False) -> Any:
     """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked.
 
-    A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it.
+    A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it. Bfloat16 becomes
+    float32, unless it is wanted ``as_stored``.
     """
     if isinstance(values := opened(X), np.ndarray):
         if values.dtype != object:  # before anything is copied
@@ -189,6 +186,6 @@ def as_matrix(X: Any, sparse_frames: bool = True) -> Any:
         return _canonical_csr(_sparse_frame(X, sparse))
     elif (frame := as_frame(X)) is not None and 0 not in frame.shape:
         values = dense_values(frame)
-    array = numbers(values, "X", X)
+    array = np.asarray(stored_numbers(values, X)) if as_stored else numbers(values, "X", X)
     check_shape(array.shape)
     return array if array.flags.carray or (array.flags.c_contiguous and array.flags.aligned) else _by_rows(array)

@@ -9,7 +9,7 @@ from kmeansjit.compiler import Array, kernel, simd, stride_for, workers_for
 from kmeansjit.compiler.buffers import ceil_div, sealed
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.arrays import column_name, numbers
-from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, dense, load_chunk
+from kmeansjit.data.table import CHUNK, NOTHING, Dense, Table, dense, load_chunk, widened
 
 LARGEST_VALUE = 1e140
 """Squares of larger numbers, summed over rows and features, could overflow float64."""
@@ -76,7 +76,7 @@ def invalid_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
     invalid = np.empty(ceil_div(len(values), size := stride_for(0.25)), bool)
     find_invalid(len(invalid), workers_for(len(values) / 4), values, size, LARGEST_VALUE, invalid)
     for part in invalid.nonzero()[0].tolist():
-        stretch = values[part * size : (part + 1) * size].view(f"f{values.itemsize}")
+        stretch = widened(values[part * size : (part + 1) * size])
         offsets = np.flatnonzero(~(np.abs(stretch) <= min(LARGEST_VALUE, float(np.finfo(stretch.dtype).max))))
         at = part * size + offsets
         if isinstance(table, Dense):

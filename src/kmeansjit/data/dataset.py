@@ -11,7 +11,7 @@ from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.data.arrays import as_matrix, column_name, is_sparse
 from kmeansjit.data.checks import LARGEST_VALUE, as_weights, check_values
-from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, load_chunk, row_width, table_of
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, float_dtype, load_chunk, row_width, table_of
 
 NO_DIRECTION = "it is all zeros, or for correlation all one value"
 _BLOCK_VALUES = 1 << 17
@@ -135,9 +135,9 @@ def read(
     """Messages count rows from ``first_row``. ``check=False`` leaves ``check_values`` to a caller who will see bad
     values anyway. ``dense_only`` says that the options need dense rows. ``allow_zeros`` lets rows have no direction.
     """
-    matrix = as_matrix(X, metric.takes_sparse and not dense_only)
+    matrix = as_matrix(X, metric.takes_sparse and not dense_only, as_stored=True)
     table, omitted = table_of(matrix, as_weights(sample_weight, matrix.shape[0])), _NO_ROWS
-    dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+    dtype = np.dtype(float_dtype(table))
     mapped = metric.encode is not None or metric.distance is not None
     if check or omit or mapped or metric.unit_rows:
         omitted = check_values(table, X, omit, first_row)

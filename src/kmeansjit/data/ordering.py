@@ -8,8 +8,8 @@ from kmeansjit.compiler import LANES, Array, Team, helper, kernel, share, simd, 
 from kmeansjit.compiler.buffers import ceil_div
 from kmeansjit.contracts import Indices
 from kmeansjit.data.selection import select
-from kmeansjit.data.subsets import scattered, take
-from kmeansjit.data.table import CHUNK, Dense, Table, load_chunk, scale_of
+from kmeansjit.data.subsets import scattered, subset
+from kmeansjit.data.table import CHUNK, Dense, Table, row_chunk, scale_of
 
 ROUTE_ROWS = 512
 """Rows that descend the tree level by level together, so that their loads overlap."""
@@ -31,15 +31,15 @@ class KdTree(NamedTuple):
 
 
 @helper
-def _widest_feature(sample: Array, rows: Array, turn: int) -> tuple[int, float, float]:
+def _widest_feature(sample: Dense, rows: Array, turn: int) -> tuple[int, float, float]:
     """Among some of these rows and features, with its least and greatest value. ``turn`` varies those features."""
-    d, feature, widest, bottom, top = sample.shape[1], 0, -1.0, 0.0, 0.0
+    d, feature, widest, bottom, top = sample.d, 0, -1.0, 0.0, 0.0
     stride = 1 + (d - 1) // _TRIED_FEATURES
     for f in range(turn % stride * CHUNK, d, stride * CHUNK):
-        low = high = origin = load_chunk(sample, rows[0] * d + f, d - f)
+        low = high = origin = row_chunk(sample, rows[0], f)
         total, squares, count = simd.full(CHUNK, 0.0), simd.full(CHUNK, 0.0), 0
         for s in range(0, len(rows), 1 + len(rows) // 64):
-            values = load_chunk(sample, rows[s] * d + f, d - f)
+            values = row_chunk(sample, rows[s], f)
             total, squares = total + (values - origin), simd.fma(values - origin, values - origin, squares)
             low, high, count = simd.minimum(values, low), simd.maximum(values, high), count + 1
         spreads = simd.maximum(simd.fms(total, total * (1 / count), squares), 0)
@@ -52,17 +52,17 @@ def _widest_feature(sample: Array, rows: Array, turn: int) -> tuple[int, float, 
 
 @kernel
 def grow_levels(
-    root: int, worker: int, sample: Array, order: Array, keys: Array, tree: KdTree, first: int, stop: int
+    root: int, worker: int, sample: Dense, order: Array, keys: Array, tree: KdTree, first: int, stop: int
 ) -> None:
     """From level ``first`` until ``stop``, split each node under one of level ``first`` at the median of its widest
     feature. ``order`` lists the sample node by node."""
     for level in range(first, stop):
-        width, size = 1 << level, len(sample) >> level
+        width, size = 1 << level, sample.n >> level
         for node in range(root << level - first, root + 1 << level - first):
             start = node * size
             feature, bottom, top = _widest_feature(sample, simd.span(order, start, size), node + level)
             for s in range(start, start + size):
-                keys[s] = sample[order[s], feature]
+                keys[s] = simd.read(sample.values, order[s] * sample.d + feature) * scale_of(sample, order[s])
             select(keys, order, start, start + size, start + size // 2)
             below = keys[start]
             for s in range(start, start + size // 2):
@@ -125,10 +125,10 @@ def spatial_order(table: Table) -> Indices:
     depth = min((table.n // LANES).bit_length(), _DEEPEST_TREE)
     if table.n < 2 << depth:
         return np.arange(table.n, dtype=np.int32)
-    sample = take(table, scattered(table.n, 2 << depth))
+    sample = subset(table, scattered(table.n, 2 << depth))
     tree = KdTree(np.zeros(1 << depth, np.uint32), np.zeros(1 << depth), depth)
-    order, keys = np.arange(len(sample)), np.empty(len(sample))
-    n_workers = workers_for(len(sample) * depth * (30 + min(table.d, _TRIED_FEATURES)))
+    order, keys = np.arange(sample.n), np.empty(sample.n)
+    n_workers = workers_for(sample.n * depth * (30 + min(table.d, _TRIED_FEATURES)))
     n_top = min((4 * n_workers - 4).bit_length(), depth)  # below these levels, a worker takes whole subtrees
     for level in range(min(n_top + 1, depth)):
         grow_levels(1 << level, n_workers, sample, order, keys, tree, level, level + 1 if level < n_top else depth)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.arrays import as_matrix, check_shape, is_sparse, numbers, opened
+from kmeansjit.data.arrays import as_matrix, check_shape, is_sparse, numbers
+from kmeansjit.data.files import opened
 from kmeansjit.data.frames import as_frame, check_names, feature_names
 from kmeansjit.data.table import NOTHING
 

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from kmeansjit.compiler import Array, Lanes, helper, overloaded, simd
 from kmeansjit.compiler.buffers import frozen
-from kmeansjit.compiler.intrinsics.memory import HALF
+from kmeansjit.compiler.intrinsics.memory import BRAIN, HALF
 from kmeansjit.contracts import Floats
 
 CHUNK = 16
 """Features read at a time. It fixes the order of the reference sum, so it is the same on every CPU."""
+_COMPACT_FEATURES, _COMPACT_VALUES = 32, 2**22
 NOTHING = frozen(np.empty(0))
 
 
@@ -79,8 +80,35 @@ def _prefetch_sparse(table: Sparse, i: int) -> None:
 prefetch_row = overloaded(prefetch_dense, Sparse, _prefetch_sparse)
 
 
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """NumPy has none, so it is known by the name that ml_dtypes gives it."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def readable(values: NDArray[Any]) -> NDArray[Any]:
-    return frozen(values.view(HALF) if values.dtype == np.float16 else values)
+    if values.itemsize == 2:
+        values = values.view(
+            HALF if values.dtype == np.float16 else BRAIN if is_bfloat16(values.dtype) else values.dtype
+        )
+    return frozen(values)
+
+
+def float_dtype(table: Table) -> Any:
+    """That of the centers and the distances that users get."""
+    return np.float32 if table.values.dtype == np.float32 or table.values.dtype == BRAIN else np.float64
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """A table's values, or some of them, in its ``float_dtype``."""
+    if values.dtype == BRAIN:
+        return np.left_shift(values["brain"], 16, dtype=np.uint32).view(np.float32)
+    values = values.view(np.float16) if values.dtype == HALF else values
+    return values if values.dtype == np.float32 else values.astype(float, copy=False)
+
+
+def is_compact(table: Table) -> bool:
+    """Whether it is large, and stored as embeddings are to save memory, which a copy in floats would take back."""
+    return table.values.itemsize <= 2 and table.d >= _COMPACT_FEATURES and table.values.size >= _COMPACT_VALUES
 
 
 def dense(values: NDArray[Any], weights: Floats = NOTHING, scales: Floats = NOTHING) -> Dense:
@@ -97,8 +125,7 @@ def table_of(X: Any, weights: Floats = NOTHING) -> Table:
 def as_floats(table: Table) -> Any:
     """In float32 or float64, and with any indices in int32, which must hold them."""
     if table.values.dtype not in (np.float32, np.float64):
-        values = table.values.view(np.float16) if table.values.dtype == HALF else table.values
-        table = table._replace(values=frozen(values.astype(float)))
+        table = table._replace(values=frozen(widened(table.values)))
     if isinstance(table, Sparse) and not table.indices.dtype == table.starts.dtype == np.int32:
         return table._replace(indices=frozen(table.indices.astype("i4")), starts=frozen(table.starts.astype("i4")))
     return table
@@ -117,5 +144,5 @@ def exact_dtype(table: Table) -> type[np.floating[Any]]:
 
 def stored_values(table: Sparse) -> Floats:
     """As the reference sees them."""
-    values = (table.values.view(np.float16) if table.values.dtype == HALF else table.values).astype(float)
+    values = widened(table.values).astype(float)
     return values * np.repeat(table.scales, np.diff(table.starts)) if len(table.scales) else values

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeansjit import options
 from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.files import names_files
 from kmeansjit.data.frames import check_names, column_labels, feature_names
 from kmeansjit.fitting import warn_if_empty
 from kmeansjit.result import Result
@@ -77,7 +78,7 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         names = self.result_.feature_names
         if names is None and (type(X) is np.ndarray or is_sparse(X)) and X.shape[1:] == (self.n_features_in_,):
             return X
-        if isinstance(X, str | os.PathLike) or hasattr(type(X), "__dask_graph__"):
+        if names_files(X) or hasattr(type(X), "__dask_graph__"):
             return X  # the result checks these as it reads them
         if (labels := column_labels(X)) is None:
             flat = np.ndim(X[:1]) != 2 if isinstance(X, list) else len(getattr(X, "shape", ())) != 2
@@ -105,6 +106,10 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def transform(self, X: Any) -> Any:
         """(n, k): each row's distance to each center."""
         return self.result_.transform(self._checked(X))
+
+    def nearest(self, X: Any, m: int) -> tuple[Any, Any]:
+        """Each row's ``m`` nearest centers, and their distances. See ``Result.nearest``."""
+        return self.result_.nearest(self._checked(X), m)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""

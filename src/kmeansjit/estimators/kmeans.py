@@ -17,6 +17,9 @@ class KMeans(CentersEstimator):
     fields of a ``Result`` with a trailing underscore: ``labels_``, ``inertia_``, ``n_iter_``, ``converged_``, ...
     """
 
+    fixed = None
+    """For a model that was pickled without this parameter."""
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -41,6 +44,7 @@ class KMeans(CentersEstimator):
         memory_limit: int | None = None,
         keep_costs: bool = False,
         keep_centers: bool = False,
+        fixed: Any = None,
     ) -> None:
         self._set_parameters(locals())
 

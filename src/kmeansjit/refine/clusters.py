@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansjit.assign.scaling import Scaling
-from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
+from kmeansjit.compiler import LANES, STRIP, Array, Op, kernel, simd
 from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.data.table import Dense, scale_of, weight_of
 
@@ -15,7 +15,8 @@ class Clusters(NamedTuple):
 
     ``weights`` and ``masses`` (weight * cost) are by lane, and 0 in padding. ``sums`` is (k, d + 1): the weighted
     rows, then the weights. ``neighbors`` is (k, most): the clusters that most rows would join, then -1. A row
-    that would cost more than ``cap`` is trimmed: it costs that much, and moves no center.
+    that would cost more than ``cap`` is trimmed: it costs that much, and moves no center. The first ``n_fixed``
+    centers never move.
     """
 
     tiles: Array
@@ -28,36 +29,17 @@ class Clusters(NamedTuple):
     neighbors: Array
     scaling: Scaling
     cap: float
+    n_fixed: int
 
 
 class Shortlists(NamedTuple):
-    """``tiles`` holds the centers, or nothing if they are so few that rows may meet them all.
+    """``near`` has each center's near ones and then ``STRIP`` valid indices, or no rows if all centers may be met.
 
-    The rest is scratch by worker: ``costs`` (workers, tiles * LANES), and ``lists`` (workers, 3, k + STRIP), which
-    holds valid indices. Each worker's first list is zero between clusters.
+    ``lists`` (workers, 2, k + STRIP) is scratch that holds valid indices. A worker's first is zero between clusters.
     """
 
-    tiles: Array
-    costs: Array
+    near: Array
     lists: Array
-
-
-@helper
-def _shortlist(cost: Op, centers: Centers, own: Array, tiles: Array, costs: Array, out: Array) -> int:
-    """List the centers nearest to ``own[0]``, but for itself: a few times ``LANES`` of them. Returns their number."""
-    k, count, least = len(centers.values), 0, simd.full(LANES, np.inf)
-    for t in range(len(tiles)):
-        one = simd.convert(simd.first_layer(cost(tiles, t, centers, own, 0)), np.float64)
-        simd.store(costs, t * LANES, one)
-        least = simd.minimum(one, least)
-    limit = simd.greatest_lane(least)
-    for first in range(0, k, LANES):
-        near = ~simd.bits(simd.load(costs, first, LANES) > limit) & ((1 << min(LANES, k - first)) - 1)
-        while near:
-            out[count] = other = first + simd.lowest_bit(near)
-            count += other != own[0]
-            near &= near - 1
-    return count
 
 
 @kernel
@@ -80,9 +62,8 @@ def survey_clusters(
     d, k, scaling, n_tiles = table.d, len(centers.values), clusters.scaling, clusters.firsts[j + 1] - clusters.firsts[j]
     lists, n_near, error, utility = shortlists.lists[worker], 0, 0.0, 0.0
     votes, near, candidates, n_candidates = lists[0], lists[1], cycle[j + 1 :], k - 1
-    if len(shortlists.tiles):
-        candidates = lists[2]
-        n_candidates = _shortlist(cost, centers, cycle[j:], shortlists.tiles, shortlists.costs[worker], candidates)
+    if len(shortlists.near):
+        candidates, n_candidates = shortlists.near[j], shortlists.near.shape[1] - STRIP
     for f in range(d + 1):
         clusters.sums[j, f] = 0
     for turn in range(n_tiles):

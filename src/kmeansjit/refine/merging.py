@@ -12,6 +12,7 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import take
 from kmeansjit.data.table import Table, dense
+from kmeansjit.refine.neighbors import near_centers
 from kmeansjit.refine.survey import checked_trials
 from kmeansjit.update.sums import WEIGHT, ClusterSums
 
@@ -19,25 +20,26 @@ _PARTNERS = 3
 _HALVING_ITERATIONS = 3
 _STRIDE = 0.1
 """A new center starts this share of the way to a row. On the row itself, it would often win no other."""
-_PAIRS_AT_ONCE = 1 << 18
+_ALL_MET_UP_TO, _MET = 512, 15
+"""Among more clusters, partners are sought among so many near ones."""
 
 
 def _cheapest_merges(means: Floats, weights: Floats, compiled: CompiledMetric) -> tuple[NDArray[np.int32], Floats]:
     """For each cluster, a few partners and what merging with them costs, cheapest first."""
-    k, count, step = len(means), min(_PARTNERS, len(means) - 1), 1 + _PAIRS_AT_ONCE // len(means)
-    compiled = CompiledMetric(compiled.metric, dense(means))
-    partners, losses = np.empty((k, count), np.int32), np.empty((k, count))
+    k, table = len(means), dense(means)
+    compiled = CompiledMetric(compiled.metric, table)
+    if k > _ALL_MET_UP_TO:
+        partners, centers = near_centers(compiled, means, _MET), compiled.centers(means)
+        gaps = np.column_stack([compiled.costs(table, centers, column.copy()) for column in partners.T])
+    else:
+        partners = (np.add.outer(np.arange(k), np.arange(1, k)) % k).astype(np.int32)
+        gaps = np.take_along_axis(
+            all_distances(table, compiled, compiled.centers(means), as_costs=True)[0], partners, 1
+        )
     with np.errstate(divide="ignore"):
-        inverses = 1 / weights
-    for start in range(0, k, step):
-        own = slice(start, start + step)
-        ward = all_distances(dense(means[own]), compiled, compiled.centers(means), as_costs=True)[0]
-        ward /= inverses[own, None] + inverses
-        np.fill_diagonal(ward[:, own], np.inf)
-        few = ward.argpartition(count - 1, axis=1)[:, :count]
-        partners[own] = np.take_along_axis(few, np.take_along_axis(ward, few, 1).argsort(axis=1), 1)
-        losses[own] = np.take_along_axis(ward, partners[own], 1)
-    return partners, losses
+        ward = gaps / (1 / weights[:, None] + 1 / weights[partners])
+    few = ward.argsort(axis=1)[:, :_PARTNERS]
+    return np.take_along_axis(partners, few, 1), np.take_along_axis(ward, few, 1)
 
 
 class MergingSurvey:

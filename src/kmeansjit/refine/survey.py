@@ -1,25 +1,22 @@
 """The refiner's view of one dense block: the ``Survey`` contract."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from kmeansjit.assign.direct import direct_cycles
 from kmeansjit.assign.scaling import Scaling, unscaled
-from kmeansjit.assign.tiles import in_panels
 from kmeansjit.compiler import LANES, STRIP, workers_for
-from kmeansjit.compiler.buffers import aligned, ceil_div, frozen, padded_range, per_worker
+from kmeansjit.compiler.buffers import aligned, frozen, padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices, Trials
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.table import NOTHING, Table
 from kmeansjit.refine.clusters import Clusters, Shortlists, survey_clusters
+from kmeansjit.refine.neighbors import near_centers
 from kmeansjit.refine.trials import Moves, Scratch, try_moves
 
 NEIGHBORS = 7
-_ALL_MET_UP_TO = 8 * LANES
+_ALL_MET_UP_TO, _MET = 256, 31
 """With more centers, a cluster's rows meet only those near its own, so that a survey is not a pass of brute force."""
 _FLOAT32_RANGE = 1e4
 """The centers' extent over a typical row's distance, up to which float32 still resolves a cluster."""
@@ -41,10 +38,20 @@ class TileSurvey:
     """``labels`` are the rows' nearest ``centers``, at this ``mean_cost``. Rows past ``cap`` are trimmed."""
 
     def __init__(
-        self, table: Table, compiled: CompiledMetric, labels: Indices, centers: Floats, mean_cost: float, cap: float
+        self,
+        table: Table,
+        compiled: CompiledMetric,
+        labels: Indices,
+        centers: Floats,
+        mean_cost: float,
+        cap: float,
+        n_fixed: int,
     ) -> None:
         self.centers, (k, d) = centers, centers.shape
         self._feature_work = feature_work = 4 if compiled.euclidean else compiled.feature_work
+        near = np.empty((0, 0), np.int32)
+        if k > _ALL_MET_UP_TO:
+            near = np.pad(near_centers(compiled, centers, _MET), ((0, 0), (0, STRIP)))
         scaling, dtype, self._cost = unscaled(d), compiled.dtype, compiled.cost.of_tile
         if compiled.euclidean:
             scaling = Scaling(centers[0].copy(), max(mean_cost, 1e-300) ** -0.5)
@@ -61,22 +68,17 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
-        self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, scaling, cap * scaling.scale**2)
-        shortlisted, met = (self._center_tiles(), k // LANES + 4 * LANES) if k > _ALL_MET_UP_TO else (tiles[:0], k)
+        self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, scaling, cap * scaling.scale**2, n_fixed)
+        met = _MET if len(near) else k
         n_workers = workers_for(
             LANES * (k * direct_cycles(d, met, feature_work) + n_tiles * direct_cycles(d, 40, feature_work))
         )
-        lists = per_worker(n_workers, (3, k + STRIP), np.int32)
-        shortlists = Shortlists(shortlisted, np.empty((n_workers, len(shortlisted) * LANES)), lists)
+        shortlists = Shortlists(near, per_worker(n_workers, (2, k + STRIP), np.int32))
         cycle = np.arange(2 * k + STRIP, dtype=np.int32) % k
         survey_clusters.using(self._cost)(
             k, n_workers, table, order, starts, self._centers, self._clusters, cycle, shortlists
         )
         self.costs, self.utilities = costs * self._unit, utilities * self._unit
-
-    def _center_tiles(self) -> NDArray[Any]:
-        k, d = (values := self._centers.values).shape
-        return in_panels(np.resize(values, (ceil_div(k, LANES) * LANES, d)), values.dtype)
 
     def attempt(self, removed: Indices, split: Indices, rng: np.random.Generator) -> Trials:
         (k, d), dtype, count = self._centers.values.shape, self._centers.values.dtype, len(removed)

@@ -121,7 +121,8 @@ def _assign(trial: _Trial, iteration: int) -> Step:
 def _update(trial: _Trial) -> tuple[float, bool]:
     d = trial.best.shape[1]
     for place in range(trial.size):
-        for f in range(d if trial.sums[place, d] > trial.negligible else 0):
+        free = not 0 <= trial.members[place] < trial.clusters.n_fixed
+        for f in range(d if free and trial.sums[place, d] > trial.negligible else 0):
             trial.local.values[place, f] = trial.sums[place, f] / trial.sums[place, d]
     return 0.0, False
 

@@ -2,11 +2,11 @@
 
 from kmeansjit.assign.boxed import MOST_BOXED_FEATURES
 from kmeansjit.assign.layout import Layout
-from kmeansjit.contracts import Coverage
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import without_empty_columns
 from kmeansjit.data.table import Dense, Sparse, Table
 from kmeansjit.seeding.inverted import InvertedCoverage
+from kmeansjit.seeding.nearest import KeptCoverage
 from kmeansjit.seeding.pooled import PooledCoverage
 from kmeansjit.seeding.tiled import TileCoverage
 
@@ -34,7 +34,7 @@ def skips_rows(table: Table, compiled: CompiledMetric) -> bool:
     return _pools(table, compiled) or _has_boxes(table, compiled)
 
 
-def coverage_of(rows: Layout, compiled: CompiledMetric) -> Coverage:
+def coverage_of(rows: Layout, compiled: CompiledMetric) -> KeptCoverage:
     """Chosen by shape and metric alone, so that ``algorithm`` never changes what is drawn."""
     if not _pools(table := rows.table, compiled):
         return TileCoverage(table, rows.spatial() if _has_boxes(table, compiled) else rows, compiled)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.assign.boxes import FAN
 from kmeansjit.assign.layout import Layout
 from kmeansjit.compiler import LANES, Array, Team, helper, kernel, share, simd, stride_for, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div
@@ -13,7 +12,7 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import row_indices
 from kmeansjit.data.table import Sparse, row_width, scale_of
 from kmeansjit.seeding.greedy import Greedy, GreedyCoverage, take_greedy_steps
-from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_node, refresh_tile
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_all
 
 _ITEM_ROWS, _ITEMS = 4096, 32
 """An item's dot products stay in L1. Fewer rows make smaller items, so that there are about this many."""
@@ -112,9 +111,7 @@ def cover_by_columns(
                 saved = simd.fma(current - costs, simd.load(nearest.weights, i, LANES), saved)
         gains[item, p] = simd.sum_lanes(saved)
     for node in range(first // NODE_ROWS, (stop + NODE_ROWS - 1) // NODE_ROWS if commit else 0):
-        for t in range(node * FAN, (node + 1) * FAN):
-            refresh_tile(nearest, t)
-        refresh_node(nearest, node)
+        refresh_all(node, worker, nearest)
 
 
 class _Search(NamedTuple):

@@ -41,6 +41,14 @@ def refresh_node(nearest: NearestCosts, node: int) -> None:
     nearest.node_peak[node] = simd.greatest_lane(simd.load(nearest.tile_peak, node * FAN, FAN))
 
 
+@kernel
+def refresh_all(node: int, worker: int, nearest: NearestCosts) -> None:
+    """A node and each of its tiles."""
+    for t in range(node * FAN, (node + 1) * FAN):
+        refresh_tile(nearest, t)
+    refresh_node(nearest, node)
+
+
 @helper
 def _descend(masses: Array, factors: Array, start: int, count: int, target: float) -> tuple[int, float]:
     """The entry in whose mass ``target`` falls, and how far into it. Past the end, the last that has mass."""
@@ -89,6 +97,12 @@ class KeptCoverage(Coverage):
         tiles, nodes = np.zeros((2, n_nodes * FAN)), np.zeros((2, self._n_parts * FAN))
         tiles[1, : ceil_div(n, LANES)] = nodes[1, :n_nodes] = np.inf
         self._nearest, self._running = NearestCosts(costs, weights, *tiles, *nodes), np.empty(n_nodes)
+
+    def begin_at(self, costs: Floats, n_added: int) -> None:
+        """Take the input rows' costs to so many centers that are not rows."""
+        own = costs if self._layout.sources is None else costs[self._layout.sources]
+        self._nearest.costs[: len(own)], self._n_added = own, n_added
+        refresh_all.each(len(self._running), NODE_ROWS, self._nearest)
 
     def _input_rows(self, places: Indices) -> Indices:
         return places if self._layout.sources is None else self._layout.sources[places]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansjit.assign.boxes import FAN
 from kmeansjit.assign.grouped import BLOCK
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.panels import Filling, PanelSet, fill_panels, panel_cycles, row_codes
@@ -32,7 +31,7 @@ from kmeansjit.costs import SQUARED, Centers, CompiledMetric
 from kmeansjit.data.subsets import copy_rows, row_indices
 from kmeansjit.data.table import NOTHING, Dense, prefetch_dense
 from kmeansjit.seeding.greedy import Greedy, GreedyCoverage, take_greedy_steps
-from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_node, refresh_tile
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refresh_all
 
 _TRUSTED_SLACK = 0.25
 """A gain is estimated from its bounds only if they are closer than this share of the row's cost."""
@@ -114,9 +113,7 @@ def cover_from_pool(node: int, worker: int, pool: Pool, places: Array, commit: b
             saved += nearest.weights[i] * max(current - value, 0.0)
         gains[node, trial] = saved
     if commit:
-        for t in range(node * FAN, (node + 1) * FAN):
-            refresh_tile(nearest, t)
-        refresh_node(nearest, node)
+        refresh_all(node, worker, nearest)
 
 
 class _Search(NamedTuple):

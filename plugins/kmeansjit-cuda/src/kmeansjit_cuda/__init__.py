@@ -1,5 +1,6 @@
 """Claims arrays that are on a CUDA device. Nothing of CUDA is imported until one appears."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kmeansjit import Result, hookimpl
@@ -33,9 +34,10 @@ def kmeansjit_backend(request: Request) -> Rows | None:
 
 
 @hookimpl
-def kmeansjit_map_rows(X: Any, model: Result, method: str) -> Any:
+def kmeansjit_map_rows(X: Any, function: Callable[[Any, int], Any], model: Result, method: str) -> Any:
     if not on_device(X):
         return None
     from kmeansjit_cuda.labeling import Labeler
+    from kmeansjit_cuda.source import on_host
 
-    return getattr(Labeler(X, model), method)()
+    return getattr(Labeler(X, model), method)() if hasattr(Labeler, method) else function(on_host(X), 0)

@@ -10,10 +10,10 @@ from numba.core import cgutils
 from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, size_of
 from kmeansjit.compiler.intrinsics.op import Definition, op
 from kmeansjit.compiler.intrinsics.vector import INT32, Vector, call, cast, lane_type, layers_of, mangled, splat, stack
-from kmeansjit.compiler.target import REGISTER_BYTES
+from kmeansjit.compiler.target import FEATURES, REGISTER_BYTES
 
-HALF = np.dtype([("half", np.uint16)])
-"""Numba has no float16 on the CPU, so such arrays are viewed as this. Loads widen it to float32."""
+HALF, BRAIN = np.dtype([("half", np.uint16)]), np.dtype([("brain", np.uint16)])
+"""Numba has no float16 or bfloat16 on the CPU, so such arrays are viewed as these. Loads widen them to float32."""
 
 
 def _stored_type(array: Any) -> types.Type:
@@ -27,11 +27,16 @@ def _loaded_type(array: Any) -> types.Type:
 
 
 def _widened(builder: Any, array: Any, layer: Any) -> Any:
-    """Float16 bits as float32: move the fields into place, then multiply to rebias the exponent."""
+    """Bfloat16 is the top of a float32. Without an instruction for float16, move its fields into place, and then
+    multiply to rebias the exponent."""
     if not isinstance(array.dtype, types.Record):
         return layer
     ints, floats = ir.VectorType(INT32, layer.type.count), ir.VectorType(ir.FloatType(), layer.type.count)
     word = builder.zext(layer, ints)
+    if "brain" in array.dtype.fields:
+        return builder.bitcast(builder.shl(word, ints(16)), floats)
+    if "f16c" in FEATURES:
+        return builder.fpext(builder.bitcast(layer, ir.VectorType(ir.HalfType(), layer.type.count)), floats)
     magnitude = builder.shl(builder.and_(word, ints(0x7FFF)), ints(13))
     finite = builder.bitcast(builder.fmul(builder.bitcast(magnitude, floats), floats(2.0**112)), ints)
     special = builder.icmp_unsigned(">=", magnitude, ints(0x7C00 << 13))

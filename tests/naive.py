@@ -67,7 +67,9 @@ def lloyd(X, centers, n_iter, weights=None, costs=squared, center=mean):
 def cheapest_within(costs, least, most):
     """The least total under size limits. Each cluster has ``most`` seats, and fillers take the spare ones."""
     n, k = costs.shape
-    fillers = np.tile(np.where(np.arange(most) < least, np.inf, 0), (k * most - n, k))
+    least, most = np.resize(least, k), np.resize(most, k)
+    taken = np.concatenate([np.arange(high) < low for low, high in zip(least, most, strict=True)])
+    fillers = np.tile(np.where(taken, np.inf, 0), (most.sum() - n, 1))
     seats = np.vstack([np.repeat(costs, most, axis=1), fillers])
     return seats[linear_sum_assignment(seats)].sum()
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-ENGINES = ["direct", "dense", "boxed", "bounded", "narrow", "grouped", "screened"]
+ENGINES = ["direct", "dense", "boxed", "bounded", "narrow", "grouped", "screened", "pruned"]
 
 
 def engine_name(kind):

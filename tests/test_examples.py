@@ -41,3 +41,7 @@ def test_each_topic_has_its_words(tmp_path):
 
 def test_the_date_line_splits_no_hub(tmp_path):
     assert "180: 300 places" in run("places.py", tmp_path)
+
+
+def test_the_index_finds_most_true_neighbors(tmp_path):
+    assert float(run("index.py", tmp_path).rpartition(" ")[2]) > 0.5

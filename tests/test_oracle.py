@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
+import ml_dtypes
 import naive
 import numpy as np
 import pytest
@@ -96,10 +97,10 @@ TABLE = {
     "hamming": Line(scipys("hamming"), naive.mode, rows=lambda X: X // 30, **BY_TERMS),
     "kl": Line(lambda X, C, _: kl_div(X[:, None], np.maximum(C, 1e-30)).sum(axis=2), naive.mean, ["direct"]),
 }
-DTYPES = ["float64", "float32", "float16", "uint8"]
+DTYPES = ["float64", "float32", "float16", "bfloat16", "uint8", "int8"]
 HOLDERS = {
     "dense": [*ENGINES, "compiled"],
-    "streamed": ["direct", "dense", "grouped", "screened"],
+    "streamed": ["direct", "dense", "grouped", "screened", "pruned"],
     "sparse": ["grouped", "sparse", "compiled"],
 }
 """The engines that each takes. Small fits are ``compiled`` by default, and otherwise very short rows ``sparse``."""
@@ -119,24 +120,30 @@ def check_labels(costs, labels, rtol):
     assert_allclose(costs[np.arange(len(costs)), labels], costs.min(axis=1), rtol=rtol, atol=rtol * costs.mean())
 
 
-def fit(name, engine, holder, dtype, weights, folder):
+def fit(name, engine, holder, dtype, weights, folder, **others):
     line = TABLE[name]
-    X = held = line.rows(uneven_rows(N, 4 if engine == "sparse" else D)).astype(dtype)
+    X = line.rows(uneven_rows(N, 4 if engine == "sparse" else D) / (2 if dtype == "int8" else 1))
+    X = held = X.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
     options = {"metric": line.metric or name, "algorithm": engine if engine in ENGINES else "auto"}
     if holder == "streamed":
-        np.save(held := folder / "rows.npy", X)
+        if dtype != "bfloat16":  # which a .npy file cannot name
+            np.save(held := folder / "rows.npy", X)
         options["memory_limit"] = X.nbytes - 1
     elif holder == "sparse":
         held = scipy.sparse.csr_array(X)
         options["stop"] = ["auto", *[lambda _: False] * (engine == "sparse")]  # plain Python takes the driver
     start = X[1 : 4 * K : 4]
-    return X, held, kmeans(held, K, init=start, sample_weight=weights, max_iter=3, keep_centers=True, **options)
+    return (
+        X,
+        held,
+        kmeans(held, K, init=start, sample_weight=weights, max_iter=3, keep_centers=True, **options, **others),
+    )
 
 
 def check_fit(name, engine, holder, dtype, weights, folder):
     """Every assignment that the fit made, its last update, and the methods of its result."""
     X, held, result = fit(name, engine, holder, dtype, weights, folder)
-    line, X, rtol = TABLE[name], X.astype(float), 1e-5 if dtype == "float32" else 1e-9
+    line, X, rtol = TABLE[name], X.astype(float), 1e-5 if dtype in {"float32", "bfloat16"} else 1e-9
     weights = np.ones(N) if weights is None else weights
     for centers, inertia in [(step.centers, step.inertia) for step in result.history]:
         assert inertia == pytest.approx(line.costs(X, centers.astype(float), weights).min(axis=1) @ weights, rel=rtol)
@@ -150,6 +157,14 @@ def check_fit(name, engine, holder, dtype, weights, folder):
     assert result.inertia <= result.history[-1].inertia * (1 + rtol)
     assert_array_equal(result.predict(held), result.labels)
     assert_array_equal(result.predict(X[:2].astype(dtype)), result.labels[:2])
+    return held, result, costs, rtol
+
+
+def is_crossed(dtype, name, engine, holder):
+    """SciPy has no narrow floats. Kernels read bfloat16 and int8 as they do their twins, so those meet three metrics."""
+    if holder == "sparse" and dtype.endswith("float16"):
+        return False
+    return dtype not in {"bfloat16", "int8"} or (name in {"euclidean", "cosine", "manhattan"} and engine != "boxed")
 
 
 def test_the_table_has_every_built_in_metric():
@@ -158,13 +173,50 @@ def test_the_table_has_every_built_in_metric():
 
 @pytest.mark.parametrize(
     ("dtype", "name", "engine", "holder"),
-    [(dtype, *cell) for dtype, cell in product(DTYPES, CROSSED) if (dtype, cell[2]) != ("float16", "sparse")],
+    [(dtype, *cell) for dtype, cell in product(DTYPES, CROSSED) if is_crossed(dtype, *cell)],
 )
 def test_a_fit_is_the_oracles(dtype, name, engine, holder, tmp_path, engines_used):
     for weights in None, WEIGHTS:
         engines_used.clear()
         check_fit(name, engine, holder, dtype, weights, tmp_path)
         assert engines_used[0][0] == engine
+
+
+BY_HOLDER = [(name, holder) for name, line in TABLE.items() for holder in line.holders]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "holder"),
+    [("float64", *cell) for cell in BY_HOLDER] + [(dtype, "cosine", "dense") for dtype in DTYPES[1:]],
+)
+def test_nearest_centers_are_the_oracles(dtype, name, holder, tmp_path):
+    engine = "grouped" if holder == "sparse" else "direct"
+    held, result, costs, rtol = check_fit(name, engine, holder, dtype, None, tmp_path)
+    for m in 1, 5, K:
+        indices, distances = result.nearest(held, m)
+        assert_array_equal(indices[:, 0], result.labels)
+        assert (np.diff(np.sort(indices, axis=1)) > 0).all()
+        assert_allclose(
+            np.take_along_axis(costs, indices, 1), np.sort(costs)[:, :m], rtol=rtol, atol=rtol * costs.mean()
+        )
+        assert_allclose(distances, np.take_along_axis(result.transform(held), indices, 1), rtol=rtol, atol=rtol)
+
+
+@pytest.mark.parametrize(("name", "holder"), BY_HOLDER)
+def test_fixed_centers_stay_and_the_others_are_the_oracles(name, holder, tmp_path):
+    line, fixed = TABLE[name], fit(name, "auto", "dense", "float64", None, tmp_path)[2].centers[::5]
+    X, held, result = fit(name, "auto", holder, "float64", WEIGHTS, tmp_path, fixed=fixed)
+    assert_array_equal(result.centers[: len(fixed)], fixed)
+    before = line.costs(X, result.history[-1].centers, WEIGHTS).argmin(axis=1)
+    for j in np.unique(before[(WEIGHTS > 0) & (before >= len(fixed))]) if line.center else []:
+        own = (before == j) & (WEIGHTS > 0)
+        assert_allclose(result.centers[j], line.center(X[own], WEIGHTS[own]), rtol=1e-9, atol=1e-9)
+    seeded = kmeans(held, 12, metric=line.metric or name, sample_weight=WEIGHTS, fixed=fixed, random_state=0)
+    assert_array_equal(seeded.centers[: len(fixed)], fixed)
+    for one in result, seeded:
+        costs = line.costs(X, one.centers, WEIGHTS)
+        check_labels(costs, one.labels, 1e-9)
+        assert one.inertia == pytest.approx(costs.min(axis=1) @ WEIGHTS)
 
 
 @pytest.mark.parametrize("name", TABLE)
@@ -175,14 +227,18 @@ def test_what_the_table_leaves_out_is_refused(name, tmp_path):
                 fit(name, engine, holder, "float64", None, tmp_path)
 
 
-def check_sized(name):
+def check_sized(name, n=90, k=7, least=11, most=14):
     line = TABLE[name]
-    X, weights = line.rows(uneven_rows(90, 5)), 1 + WEIGHTS[:90]
-    options = {"metric": line.metric or name, "size_min": 11, "size_max": 14, "max_iter": 2}
-    result = kmeans(X, 7, init=X[:7], sample_weight=weights, **options)
+    X, weights = line.rows(uneven_rows(n, 5)), 1 + WEIGHTS[:n]
+    options = {"metric": line.metric or name, "size_min": least, "size_max": most, "max_iter": 2}
+    result = kmeans(X, k, init=X[:k], sample_weight=weights, **options)
     costs = line.costs(X, result.centers, weights) * weights[:, None]
-    assert 11 <= np.bincount(result.labels).min() <= np.bincount(result.labels).max() <= 14
-    assert costs[np.arange(90), result.labels].sum() == pytest.approx(naive.cheapest_within(costs, 11, 14))
+    assert least <= np.bincount(result.labels).min() <= np.bincount(result.labels).max() <= most
+    assert costs[np.arange(n), result.labels].sum() == pytest.approx(naive.cheapest_within(costs, least, most))
+
+
+def check_listed(name):
+    check_sized(name, 400, 110, 2, 5)
 
 
 def check_routed(name):
@@ -194,7 +250,7 @@ def check_routed(name):
     assert_array_equal(tree.leaves[model.labels_], nodes)
 
 
-OWN_RULES = {"sized": check_sized, "routed": check_routed}
+OWN_RULES = {"sized": check_sized, "listed": check_listed, "routed": check_routed}
 
 
 @pytest.mark.parametrize("engine", OWN_RULES)
@@ -208,8 +264,13 @@ def subclasses(kind):
     return [found for child in kind.__subclasses__() for found in (child, *subclasses(child))]
 
 
-@pytest.mark.parametrize("kind", subclasses(Engine), ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind",
+    [kind for kind in subclasses(Engine) if engine_name(kind) not in {"stateless", "probed"}],
+    ids=lambda kind: kind.__name__,
+)
 def test_the_table_catches_a_fault_planted_in(kind, monkeypatch, tmp_path):
+    """One of those left out is abstract, and no result has the other's labels."""
     engine, assign = engine_name(kind), kind.assign
 
     def faulty(self, centers):
@@ -263,7 +324,7 @@ def problems_that_pick(engine, **use):
     return found.values() or pytest.skip(f"nothing here takes the {engine} engine on this CPU")
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, "sparse"])
+@pytest.mark.parametrize("engine", [*ENGINES[:-1], "sparse"])
 def test_default_fits_at_sizes_that_take(engine, engines_used):
     for name, X, held, k in problems_that_pick(engine, repeated=True):
         engines_used.clear()

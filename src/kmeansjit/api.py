@@ -1,5 +1,6 @@
 """The plain functions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kmeansjit import options
@@ -37,8 +38,8 @@ def kmeans(
     copy_x: bool = True,
     trim: float = 0.0,
     nan_policy: str = "raise",
-    size_min: int | None = None,
-    size_max: int | None = None,
+    size_min: int | Sequence[int] | None = None,
+    size_max: int | Sequence[int] | None = None,
     memory_limit: int | None = None,
     keep_costs: bool = False,
     keep_centers: bool = False,
@@ -63,8 +64,8 @@ def kmeans(
         copy_x: has no effect, because ``X`` is never modified.
         trim: this share of the weight, the costliest, gets the label -1 and moves no center.
         nan_policy: ``"raise"``, or ``"omit"`` to give rows with NaN the label -1.
-        size_min: the fewest rows in a cluster.
-        size_max: the most rows in a cluster.
+        size_min: the fewest rows in a cluster, or in each of them.
+        size_max: the most rows in a cluster, or in each of them.
         memory_limit: bytes. Larger data is read in blocks, on every pass.
         keep_costs: keep each row's cost in ``result.costs``.
         keep_centers: keep each iteration's centers in ``result.history``.

@@ -74,7 +74,8 @@ class Plan(NamedTuple):
     A run on a sample, or before a refiner, has the ``rough`` schedule. Without ``finish``, the search is all there is.
     If more than ``tolerated_miss`` of the inertia of all rows was not foreseen by the sample, the search is repeated on
     a better one, from ``reseeder`` if there is one.
-    With ``size_limits``, only the last run obeys them. The search ends by ``search_deadline``.
+    Under size limits, that search is free of them, and a ``balancer`` follows it.
+    The search ends by ``search_deadline``.
     """
 
     n_clusters: int
@@ -90,7 +91,7 @@ class Plan(NamedTuple):
     """Told of each phase as it begins."""
     tolerated_miss: float = 0.0
     reseeder: Seeder | None = None
-    size_limits: bool = False
+    balancer: Refiner | None = None
     search_deadline: float = math.inf
     quick_search: Callable[[Rows, Plan, np.random.Generator], Run | None] | None = None
     """It may do the whole first search of a sample, and leave that assigned to what it found."""
@@ -271,7 +272,7 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
         if plan.refiner is None or run.stopped_by == "time":
             return run
         return lloyd(rows, _refined(rows, run, plan, rng), plan.schedule)
-    searched = rows.sample(rows.n_rows, rng) if plan.size_limits else rows
+    searched = rows.sample(rows.n_rows, rng) if plan.balancer else rows
     sample = _sample(searched, plan, rng)
     if plan.quick_search and (run_on_sample := plan.quick_search(sample, plan, rng)):
         run = repaired(searched, sample, run_on_sample, plan, rng)[1]
@@ -283,6 +284,9 @@ def _attempt(rows: Rows, plan: Plan, rng: np.random.Generator) -> Run:
         run = _search(sample, [run.centers], plan, rng)
     else:
         run = repaired(searched, sample, _search(sample, [_seed(sample, plan, rng)], plan, rng), plan, rng)[1]
+    if plan.balancer:
+        del sample, searched
+        run = run._replace(centers=_refined(rows, run, plan._replace(refiner=plan.balancer), rng))
     return lloyd(rows, run.centers, plan.schedule) if plan.finish else run
 
 

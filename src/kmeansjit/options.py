@@ -20,6 +20,8 @@ from kmeansjit.data.frames import column_labels, column_order
 from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
 
 _SEEDS = 2**63 - 25
+_NO_LIMIT = 2**40
+"""More than any table's rows, and small enough to sum."""
 _UNCHANGED = 1e-6
 """A center that encoding and decoding move by less than this share has only been rounded."""
 DEFAULT_TOL = 1e-4
@@ -139,6 +141,16 @@ def _optional(name: str, value: Any, least: int) -> int | None:
     return None if value is None else whole_number(name, value, least)
 
 
+def _size_limit(name: str, value: Any, least: int, n_clusters: int) -> int | tuple[int, ...] | None:
+    if value is None or np.ndim(value) == 0:
+        return None if value is None else min(whole_number(name, value, least), _NO_LIMIT)
+    if np.shape(value) != (n_clusters,):
+        raise ValueError(
+            f"{name} has shape {np.shape(value)}; give one number, or one for each of {n_clusters} clusters"
+        )
+    return tuple(min(whole_number(f"{name}[{j}]", own, least), _NO_LIMIT) for j, own in enumerate(value))
+
+
 def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
     if not (trim := non_negative("trim", given.trim)) < 1:
         raise ValueError(f"trim is a share of the weight, so it must be below 1, not {trim}")
@@ -150,8 +162,8 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
         one_of("algorithm", given.algorithm, ALGORITHMS),
         one_of("nan_policy", given.nan_policy, ("raise", "omit")),
         trim,
-        _optional("size_min", given.size_min, 0),
-        _optional("size_max", given.size_max, 1),
+        _size_limit("size_min", given.size_min, 0, n_clusters),
+        _size_limit("size_max", given.size_max, 1, n_clusters),
         _optional("memory_limit", given.memory_limit, 1),
     )
     try:

@@ -12,6 +12,7 @@ from kmeansjit import options
 from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.assign.probed import PROBED_CLUSTERS
 from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.balancing import Balancer
 from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.compiled import quick_search, recipe_of
 from kmeansjit.builtin.fixed import beside
@@ -46,12 +47,13 @@ class _Effort(NamedTuple):
     """Whether a fit ends with the search, or goes on over all rows until gains crawl, or until ``tol`` says so."""
     compiled_cycles: float
     """Of an iteration. Up to this, the compiled loop's search is the faster, and finds as much."""
+    balancing_swaps: int
 
 
 EFFORTS = {
-    "draft": _Effort(64, 4096, 3e-2, Seeder(partial(plusplus, n_trials=3)), 2e8, 3e-3, None, 0, "sample", 7e5),
-    "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl", 2.5e6),
-    "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact", 0),
+    "draft": _Effort(64, 4096, 3e-2, Seeder(partial(plusplus, n_trials=3)), 2e8, 3e-3, None, 0, "sample", 7e5, 0),
+    "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl", 2.5e6, 6),
+    "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact", 0, 32),
 }
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
@@ -180,6 +182,10 @@ class _Auto:
         few = self.given.n_clusters <= _MOST_PLUSPLUS and not self.approximate
         return Seeder(plusplus) if options.is_auto(self.given.init) and few and not self.given.trim else None
 
+    def balancer(self) -> Balancer | None:
+        moves = self.given.refine is not None or self.draft
+        return Balancer(moves, self.effort.balancing_swaps, self.approximate) if self.sized else None
+
     def shares_all(self) -> bool:
         """Whether a team can share all of the compiled loop's passes, and boxes would not skip most of their work."""
         boxed = self.rows.n_features <= _BOXED_FEATURES and self.given.n_clusters > _BOXED_CLUSTERS
@@ -202,13 +208,13 @@ class _Auto:
     def schedules(self, schedule: Schedule) -> tuple[Schedule, Schedule, bool]:
         """For the last run and for the rough ones, and whether the last is over all rows."""
         rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False, stride=STRIDE)
-        finish = not self.draft or self.sized
+        finish = not self.draft or (self.sized and not self.approximate)
         if self.approximate:
             rough = rough._replace(refill=False)
-            schedule = schedule._replace(refill=finish)
+            schedule = schedule._replace(refill=False)
         if not options.is_auto(self.given.stop):
             return schedule, rough, finish
-        if self.approximate and not finish:
+        if self.approximate or (self.draft and self.sized and not self.from_array):
             return schedule._replace(rules=_ONCE), rough, finish
         if self.draft and not self.from_array:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:
@@ -242,10 +248,10 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
         refiner,
         auto.sample_size,
         finish,
-        keep_order=auto.from_array,
+        keep_order=auto.from_array or bool(np.ndim(given.size_min) or np.ndim(given.size_max)),
         tolerated_miss=auto.effort.tolerated_miss,
         reseeder=reseeder,
-        size_limits=auto.sized,
+        balancer=auto.balancer(),
         search_deadline=search_deadline(schedule, rows, given.n_clusters, reserved),
         quick_search=partial(quick_search, auto.searched_cycles()) if auto.sample_size else None,
         approximate=auto.approximate,

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import blobs, column, problems
+from samples import KINDS, blobs, column, problems
 
 from kmeansjit import KMeans, kmeans
+from kmeansjit.constraints import listed
 
 pytestmark = pytest.mark.filterwarnings("ignore:X has only")
 
@@ -132,6 +133,11 @@ def test_a_whole_fit_keeps_its_size_limits(options):
     [
         ({"size_min": 4}, "10 rows cannot make 3 clusters"),
         ({"size_max": 3}, "10 rows cannot make 3 clusters"),
+        ({"size_max": [3, 3, 3]}, "10 rows cannot make 3 clusters whose size_max sums to 9"),
+        ({"size_min": [9, 0, 2]}, "size_min sums to 11"),
+        ({"size_min": [1, 5, 1], "size_max": 4}, "size_min=5 is above size_max=4 for cluster 1"),
+        ({"size_max": [5, 5]}, "one for each of 3 clusters"),
+        ({"size_max": [5, 0, 5]}, r"size_max\[1\] must be at least 1"),
         ({"size_min": 2, "trim": 0.1}, "not supported for size limits"),
         ({"trim": 1}, "below 1"),
         ({"nan_policy": "skip"}, "known ones are raise, omit"),
@@ -151,3 +157,59 @@ def test_many_rows_get_labels_that_no_exchange_improves():
         chains = (chains[:, :, None] + chains[None]).min(axis=1)
     assert (result.sizes == 8000).all()
     assert chains.diagonal().min() > -1e-9
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(["noise", "blobs", "ties", "far from the origin", "far tight groups", "repeated"]),
+    slack=st.sampled_from([(0, 0), (1, 1), (9, 0), (9, 2), (0, 3)]),
+    k=st.sampled_from([9, 100, 130]),
+    hopeful_rounds=st.sampled_from([0, 8]),
+)
+def test_labels_are_the_cheapest_within_a_limit_for_each_cluster(seed, kind, slack, k, hopeful_rounds):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 6, size=k)
+    X = KINDS.get(kind, KINDS["noise"])(rng, (sizes.sum(), 6)).astype(float)
+    X[rng.random(len(X)) < 0.6 * (kind == "repeated")] = 1
+    least, most, weights = (sizes - slack[0]).clip(0), sizes + slack[1], rng.integers(1, 2 + seed % 3, size=len(X))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(listed, "_HOPEFUL_ROUNDS", hopeful_rounds)
+        start = X[:k] + (seed % 2) * rng.normal(size=(k, 6))
+        result = kmeans(X, k, init=start, sample_weight=weights, size_min=least, size_max=most, max_iter=2)
+    costs = naive.squared(X, result.centers) * weights[:, None]
+    assert_array_equal(result.sizes, np.bincount(result.labels, minlength=k).clip(least, most))
+    assert costs[np.arange(len(X)), result.labels].sum() == pytest.approx(naive.cheapest_within(costs, least, most))
+
+
+@pytest.mark.parametrize("effort", ["draft", "standard"])
+def test_each_group_gets_the_limit_that_suits_it(effort):
+    sizes, rng = np.array([300, 40, 900, 150]), np.random.default_rng(0)
+    X = np.repeat(50 * np.eye(4), sizes, axis=0) + rng.normal(size=(sizes.sum(), 4))
+    result = kmeans(X, 4, size_max=sizes + 10, effort=effort, random_state=0)
+    assert_array_equal(result.labels, np.arange(4).repeat(sizes))
+
+
+@pytest.mark.parametrize("effort", ["draft", "standard"])
+def test_the_search_gives_a_tight_crowd_the_centers_that_its_limits_need(effort):
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(size=(3000, 5)) * 0.01 + 30, rng.normal(size=(3000, 5))])
+    aware = kmeans(X, 40, size_max=200, effort=effort, random_state=0)
+    unaware = kmeans(X, 40, size_max=200, init=kmeans(X, 40, random_state=0).centers, max_iter=1)
+    assert np.count_nonzero(aware.centers[:, 0] > 29) >= 15
+    assert aware.inertia < unaware.inertia / 10
+
+
+def test_a_rare_far_group_keeps_its_center_under_limits():
+    X = blobs(60_000, 4, 3, spread=2)
+    X[:3] += 1e4
+    for seed in range(3):
+        assert kmeans(X, 12, size_max=6500, random_state=seed).sizes.min() == 3
+
+
+def test_thousands_of_balanced_lists_leave_no_row_a_cheaper_place(engines_used):
+    X = blobs(24_000, 16, 30, spread=2, dtype=np.float32)
+    result = kmeans(X, 2400, size_max=15, effort="draft", random_state=0)
+    assert ("listed", len(X)) in engines_used
+    assert 1 <= result.sizes.min() <= result.sizes.max() == 15
+    own, has_room = np.linalg.norm(X - result.centers[result.labels], axis=1), result.sizes < 15
+    assert (own[:2000] <= result.transform(X[:2000])[:, has_room].min(axis=1) * (1 + 1e-5)).all()

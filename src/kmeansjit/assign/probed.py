@@ -73,9 +73,8 @@ class ProbedEngine(StatelessEngine):
         return Middles(middles.panels, scores, middles.raw_scores(n_workers), padded_range(STRIP), self._warm)
 
     def assign(self, centers: Centers) -> None:
-        if not self._warm:
-            self.group_panels = ceil_div(math.isqrt(self.k), 2 * LANES)
-            self.place(near_ones_together(centers.values))
+        self.group_panels = ceil_div(math.isqrt(self.k), 2 * LANES)
+        self.place(near_ones_together(centers.values))
         size = LANES * self.group_panels
         grouped = gathered(centers.values, np.pad(self.members, (0, -self.k % size), "edge"))
         self._middles = grouped.reshape(-1, size, self.table.d).mean(axis=1)

@@ -31,19 +31,21 @@ _LOW, _HIGH, _MIDDLE = range(3)
 
 class Boxes(NamedTuple):
     """``corners`` is (panels, 3, AXES), or empty to rule nothing out. ``points`` (panels, AXES + 1, LANES) has the
-    centers' coordinates and their errors, and ``shadows`` (workers, AXES + 1, BLOCK) those of a block's rows.
+    centers' coordinates and their errors. ``shadows`` (workers, AXES + 1, BLOCK) has those of a block's rows, if its
+    worker ``sifts``.
 
-    If ``warm``, the labels are those of the same centers, but for any in ``stale`` panels, and but for ties, which only
-    the blocks that are ``tied`` have.
+    Unless ``moved`` is empty, the labels are those of the same centers, but for the ones that it marks, which are
+    in the panels from ``first_stale`` on, and but for ties, which only the blocks that are ``tied`` have.
     """
 
     projection: Projection
     corners: Array
     points: Array
     shadows: Array
-    stale: Array
+    sifts: Array
+    moved: Array
+    first_stale: int
     tied: Array
-    warm: bool
 
 
 @helper
@@ -71,21 +73,23 @@ def _bound_by_boxes(table: Dense, boxes: Boxes, worker: int, block: Block) -> No
 def _open(
     score: Op, lower_bound: Op, table: Dense, codes: Codes, boxes: Boxes, bounds: Bounds, worker: int, block: Block
 ) -> None:
-    if len(boxes.corners):
+    warm = len(boxes.moved) > 0 and not boxes.tied[block.first // BLOCK]
+    for r in range(block.size if warm else 0):
+        warm &= not boxes.moved[max(block.labels[r], 0)]
+    boxes.sifts[worker] = len(boxes.corners) > 0 and not warm
+    if boxes.sifts[worker]:
         _bound_by_boxes(table, boxes, worker, block)
-    for r in range(block.size if boxes.warm and not boxes.tied[block.first // BLOCK] else 0):
-        own = bounds.group_of[max(block.labels[r], 0)]
-        if not boxes.stale[own]:
-            block.home[r] = own
-            for g in range(len(block.lower)):
-                block.lower[g, r] = block.lower[g, r] if boxes.stale[g] else np.inf
+    if warm:
+        simd.fill(simd.span(block.lower, 0, boxes.first_stale * BLOCK), np.inf)
+        for r in range(block.size):
+            block.home[r] = bounds.group_of[max(block.labels[r], 0)]
 
 
 @helper
 def _sift(boxes: Boxes, worker: int, block: Block, g: int, count: int) -> int:
     """Keep the picks that are near one of the panel's own centers along the axes. Most are near only its box."""
     shadows, points, at, n_kept = boxes.shadows[worker], boxes.points, g * (AXES + 1) * LANES, 0
-    if not len(boxes.corners):
+    if not boxes.sifts[worker]:
         return count
     for pick in range(count):
         r, even, odd = block.picks[pick], simd.full(LANES, np.float32(0)), simd.full(LANES, np.float32(0))
@@ -117,18 +121,16 @@ class PrunedEngine(StatelessEngine):
     def _arrange(self, centers: Centers) -> None:
         scaling, n_panels = self.layout.scaling, ceil_div(self.k, LANES)
         if self._last is None:
-            self._axes, self._tied = (
-                principal_axes(centers.values, scaling),
-                np.zeros(ceil_div(self.table.n, BLOCK), bool),
-            )
-            self._stale, self._warm = np.ones(n_panels, bool), False
-        else:
-            moved = np.flatnonzero((centers.values != self._last).any(axis=1))
-            self._stale = np.bincount(self.group_of[moved], minlength=n_panels) > 0
-            self._warm = 2 * int(self._stale.sum()) < n_panels
+            self._axes = principal_axes(centers.values, scaling)
+            self._tied = np.zeros(ceil_div(self.table.n, BLOCK), bool)
+        moved = np.ones(self.k, bool) if self._last is None else (centers.values != self._last).any(axis=1)
         points, errors = projected(centers.values, self._axes, scaling)
-        if not self._warm:
+        if 4 * moved.sum() < self.k:
+            self.place(self.members[moved[self.members].argsort(kind="stable")])
+            self._moved = moved
+        else:
             self.place(near_ones_together(points, upright=True))
+            self._moved = moved[:0]
         members = np.pad(self.members, (0, -self.k % LANES), "edge").reshape(n_panels, LANES)
         low, high = (points - errors)[members].min(axis=1), (points + errors)[members].max(axis=1)
         self._corners = np.ascontiguousarray(np.stack([low, high, points[members].mean(axis=1)], axis=1))
@@ -138,14 +140,17 @@ class PrunedEngine(StatelessEngine):
         projection = projection_for(self._axes, self.layout.scaling, n_workers)
         corners = self._corners[: len(self._corners) * (self.scored_share < _USELESS_SHARE)]
         shadows = aligned((n_workers, AXES + 1, BLOCK), np.float32)
-        return Boxes(projection, corners, self._points, shadows, self._stale, self._tied, self._warm)
+        first_stale = (self.k - int(self._moved.sum())) // LANES
+        return Boxes(
+            projection, corners, self._points, shadows, np.empty(n_workers, bool), self._moved, first_stale, self._tied
+        )
 
     def assign(self, centers: Centers) -> None:
         self._arrange(centers)
-        if self._warm and not self._stale.any():
+        if len(self._moved) and not self._moved.any():
             self.label(centers, np.flatnonzero(self._tied))
         else:
-            self._tied = self.label(centers) | (self._tied & self._warm)
+            self._tied = self.label(centers) | (self._tied & (len(self._moved) > 0))
         self._last = centers.values
 
     def renumber(self, order: Indices, rank: Indices) -> None:

@@ -21,8 +21,8 @@ from kmeansjit.data.table import CHUNK, NOTHING, Table, dense, row_width, weight
 
 _BLOCK, _STRETCH = 64, 1024
 """Rows and centers whose scores are held at a time, in L2."""
-_BYTES_FROM_FEATURES, _BYTES_FROM_ROWS = 64, 16 * _BLOCK
-"""With fewer, bytes save less than finding out whether they are fine enough takes."""
+_BYTES_FROM_FEATURES, _BYTES_FROM_ROWS, _TRIED_PLACES = 64, 16 * _BLOCK, 8
+"""With fewer, bytes save less than it takes to try if they are fine enough, on one block and for so many places."""
 
 
 class Ranking(NamedTuple):
@@ -143,7 +143,8 @@ def _rank_block(
                     count -= 1
                 for pick in range(count):
                     j, found[pick] = start + picks[pick], np.inf
-                    if not own[picks[pick]] > costs[m - 1] * factor + 1e-37:
+                    closed = len(prices) > 0 and prices[j] == np.inf
+                    if not (closed or own[picks[pick]] > costs[m - 1] * factor + 1e-37):
                         found[pick], n_costs[part] = cost(table, i, centers, j), n_costs[part] + 1
                         if len(prices) and found[pick] >= 0:
                             found[pick] = found[pick] * weight + prices[j]
@@ -154,46 +155,58 @@ def _rank_block(
                         _insert(indices, costs, picks[pick], found[pick])
 
 
-def _ranked(
-    scorer: Scorer, layout: Layout, table: Table, compiled: CompiledMetric, centers: Centers, m: int, prices: Floats
-) -> tuple[Ranking, float]:
-    """With the reference costs that the average row took."""
-    k, n_blocks = len(centers.values), ceil_div(table.n, _BLOCK)
-    (panels := PanelSet(scorer, layout, compiled, k)).panels.members[:k] = np.arange(k)
-    panels.fill_for_sparse(centers) if compiled.sparse else panels.fill(dense(centers.values))
-    cycles = ceil_div(k, LANES) * panel_cycles(row_width(table), scorer.speed) + m * (100 + row_width(table))
-    n_workers, width = min(workers_for(table.n * cycles), n_blocks), min(panels.panels.members.size, _STRETCH)
-    scratch = _Scratch(
-        aligned((n_workers, _BLOCK, width), np.float32),
-        aligned((n_workers, width + LANES), np.int32),
-        aligned((n_workers, width + CHUNK), float),
-        panels.raw_scores(n_workers),
-        row_scratch(n_workers, table.d),
-        padded_range(STRIP),
-    )
-    codes, n_costs = row_codes(scorer, n_workers * _BLOCK, table.d), np.empty(n_blocks, np.intp)
-    out, prices = (
-        Ranking(np.empty((table.n, m), np.int32), np.empty((table.n, m))),
-        np.pad(prices, (0, LANES * bool(len(prices)))),
-    )
-    rank = _rank_block.using(scorer.quantize_row, scorer.score, scorer.lower_bound, compiled.cost.of_row)
-    rank(n_blocks, n_workers, table, codes, centers, panels.panels, prices, scratch, out, n_costs)
-    return out, int(n_costs.sum()) / table.n
-
-
-def rank_centers(table: Table, compiled: CompiledMetric, centers: Centers, m: int, prices: Floats = NOTHING) -> Ranking:
-    """For ``m`` up to the number of centers. ``prices``, at least 0, are added to the rows' weighted costs."""
-    layout, scorer = Layout(table, kept=False, repeated=False), scorer_of(compiled)
-    if compiled.whole_rows or (not compiled.sparse and table.d > MOST_QUANTIZED_FEATURES):
-        scorer = scorer._replace(score=unknown_scores, lower_bound=_nothing_known)
-    elif compiled.euclidean and not compiled.sparse:
-        layout.scaling = scaling_around(centers.values)
-        if table.d >= _BYTES_FROM_FEATURES and table.n >= _BYTES_FROM_ROWS and INT8.speed > 1:
-            exact = _ranked(INT8, layout, part_of(table, _BLOCK), compiled, centers, m, prices)[1] - m
-            scorer = faster_scorer(INT8, table.d, ceil_div(len(centers.values), LANES), exact)[0]
-    return _ranked(scorer, layout, table, compiled, centers, m, prices)[0]
-
-
 @helper
 def _nothing_known(zeros: Array, codes: Codes, strip: Strip, panels: Panels, p: int) -> Array:
     return zeros
+
+
+class Ranker:
+    """These centers, laid out to be ranked for rows like those of ``table``."""
+
+    def __init__(self, table: Table, compiled: CompiledMetric, centers: Centers) -> None:
+        self._layout, self._compiled, self._centers = Layout(table, kept=False, repeated=False), compiled, centers
+        scorer, k = scorer_of(compiled), len(centers.values)
+        if compiled.whole_rows or (not compiled.sparse and table.d > MOST_QUANTIZED_FEATURES):
+            scorer = scorer._replace(score=unknown_scores, lower_bound=_nothing_known)
+        elif compiled.euclidean and not compiled.sparse:
+            self._layout.scaling = scaling_around(centers.values)
+            if table.d >= _BYTES_FROM_FEATURES and table.n >= _BYTES_FROM_ROWS and INT8.speed > 1:
+                self._fill(INT8)
+                exact = self._ranked(part_of(table, _BLOCK), m := min(k, _TRIED_PLACES), NOTHING)[1] - m
+                if faster_scorer(INT8, table.d, ceil_div(k, LANES), exact)[0] is INT8:
+                    return
+        self._fill(scorer)
+
+    def _fill(self, scorer: Scorer) -> None:
+        centers, k = self._centers, len(self._centers.values)
+        self._set = PanelSet(scorer, self._layout, self._compiled, k)
+        self._set.panels.members[:k] = np.arange(k)
+        self._set.fill_for_sparse(centers) if self._compiled.sparse else self._set.fill(dense(centers.values))
+
+    def _ranked(self, table: Table, m: int, prices: Floats) -> tuple[Ranking, float]:
+        """With the reference costs that the average row took."""
+        scorer, panels, n_blocks = self._set.scorer, self._set.panels, ceil_div(table.n, _BLOCK)
+        cycles = len(panels.words) * panel_cycles(row_width(table), scorer.speed) + m * (100 + row_width(table))
+        n_workers, width = min(workers_for(table.n * cycles), n_blocks), min(panels.members.size, _STRETCH)
+        scratch = _Scratch(
+            aligned((n_workers, _BLOCK, width), np.float32),
+            aligned((n_workers, width + LANES), np.int32),
+            aligned((n_workers, width + CHUNK), float),
+            self._set.raw_scores(n_workers),
+            row_scratch(n_workers, table.d),
+            padded_range(STRIP),
+        )
+        codes, n_costs = row_codes(scorer, n_workers * _BLOCK, table.d), np.empty(n_blocks, np.intp)
+        out = Ranking(np.empty((table.n, m), np.int32), np.empty((table.n, m)))
+        prices = np.concatenate([prices, np.zeros(LANES * bool(len(prices)))])
+        rank = _rank_block.using(scorer.quantize_row, scorer.score, scorer.lower_bound, self._compiled.cost.of_row)
+        rank(n_blocks, n_workers, table, codes, self._centers, panels, prices, scratch, out, n_costs)
+        return out, int(n_costs.sum()) / table.n
+
+    def rank(self, table: Table, m: int, prices: Floats = NOTHING) -> Ranking:
+        """For ``m`` up to the number of centers. ``prices``, at least 0, are added to the rows' weighted costs."""
+        return self._ranked(table, m, prices)[0]
+
+
+def rank_centers(table: Table, compiled: CompiledMetric, centers: Centers, m: int) -> Ranking:
+    return Ranker(table, compiled, centers).rank(table, m)

@@ -14,7 +14,9 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.probed import PROBED_CLUSTERS, ProbedEngine
 from kmeansjit.assign.routed import RoutedEngine
 from kmeansjit.compiler import in_threads, workers_for
-from kmeansjit.constraints.sized import SizedEngine, SizeLimits
+from kmeansjit.constraints.limits import SizeLimits
+from kmeansjit.constraints.listed import ListedEngine, count_choices
+from kmeansjit.constraints.sized import SizedEngine
 from kmeansjit.constraints.trimming import trimmed_rows
 from kmeansjit.contracts import Floats, Indices, Step, Tree
 from kmeansjit.costs import CompiledMetric
@@ -47,7 +49,9 @@ class Labeling(NamedTuple):
             return ProbedEngine(rows, compiled, k)
         if self.tree is not None:
             return RoutedEngine(rows, compiled, k, self.tree, self.leaves)
-        return SizedEngine(rows, compiled, self.limits) if self.limits and self.limits.n_clusters == k else None
+        if self.limits is None or len(self.limits.least) != k:
+            return None
+        return (ListedEngine if count_choices(rows.table, k) else SizedEngine)(rows, compiled, self.limits)
 
 
 class AssignedBlock:

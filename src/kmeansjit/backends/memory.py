@@ -12,7 +12,7 @@ from kmeansjit.assign.probed import ProbedEngine
 from kmeansjit.backends.block import AssignedBlock, Labeling
 from kmeansjit.compiler import stride_for, workers_for
 from kmeansjit.compiler.buffers import ceil_div, frozen
-from kmeansjit.constraints.sized import MOST_SIZED_CLUSTERS, SizeLimits
+from kmeansjit.constraints.limits import SizeLimits, size_limits
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.checks import sealed_centers
@@ -47,12 +47,7 @@ def _size_limits(request: Request, table: Table) -> SizeLimits | None:
     request.refuse("size limits", "trim")
     if isinstance(table, Sparse):
         raise TypeError("size limits need dense X; pass X.toarray()")
-    if k > MOST_SIZED_CLUSTERS:
-        raise ValueError(f"size limits work with at most {MOST_SIZED_CLUSTERS} clusters, not {k}")
-    least, most = request.size_min or 0, min(request.size_max or n, n)
-    if not k * least <= n <= k * most:
-        raise ValueError(f"{n} rows cannot make {k} clusters of size_min={least} to size_max={most} rows each")
-    return SizeLimits(k, least, most)
+    return size_limits(request.size_min, request.size_max, k, n)
 
 
 def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> MemoryRows:
@@ -111,7 +106,7 @@ class MemoryRows(Rows):
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim)
         return MemoryRows(Dataset(table, self.metric, self.dtype), labeling, self.compiled)
 
-    def approximate(self) -> Rows:
+    def approximate(self) -> MemoryRows:
         if ProbedEngine.refusal(self.compiled, self.n_features):
             return self
         labeling = Labeling(self._labeling.algorithm, self._labeling.trim, probed=True)
@@ -306,6 +301,16 @@ class MemoryRows(Rows):
         sample = self._like(self.drawn_by_weight(count, rng))
         sample._block.rows.parent = self._block.rows if count < self.n_rows else None
         return sample
+
+    def even_sample(self, count: int, rng: np.random.Generator) -> tuple[MemoryRows, MemoryRows, SizeLimits]:
+        """Of rows under size limits, whatever their weights: without limits, with them, and the limits, scaled."""
+        limits, table = self._labeling.limits, self.table
+        assert limits is not None
+        if self.n_rows <= 1.5 * count:
+            free = self._like(table)
+            return free, MemoryRows(free._input, self._labeling, self.compiled), limits
+        free, limits = self._like(subset(table, stratified(table.n, rng.random(count)))), limits.scaled(table.n, count)
+        return free, MemoryRows(free._input, self._labeling._replace(limits=limits), self.compiled), limits
 
     def split(self, centers: Floats) -> list[Rows | None]:
         self.assign(centers)

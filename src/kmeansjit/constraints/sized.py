@@ -1,7 +1,6 @@
-"""Assignment within limits on the clusters' sizes."""
+"""Assignment within size limits for clusters of many rows, from the cheapest moves between each two clusters."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,32 +12,27 @@ from kmeansjit.compiler import LANES, STRIP, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, padded_range, per_worker
 from kmeansjit.constraints import transport
 from kmeansjit.constraints.arcs import Arcs, Listing, list_arcs
+from kmeansjit.constraints.limits import SizeLimits, flow_within, padded_nodes, set_quotas, settle_prices, unreachable
 from kmeansjit.constraints.lots import EqualRows
-from kmeansjit.constraints.transport import Flow, Lots, Search, balance, label_at_prices
+from kmeansjit.constraints.transport import Lots, Search, balance, label_at_prices
 from kmeansjit.contracts import Indices
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.data.subsets import scattered, subset
 from kmeansjit.data.table import CHUNK
 
-MOST_SIZED_CLUSTERS = 2048
-"""The time to move one row grows with the square of the clusters."""
 _ARC_BYTES, _BYTES_FOR_ROW, _BYTES_FOR_CENTER_VALUE = 48, 32, 256
 """What an arc that lists two rows takes, and the part of the promised working memory that arcs may have."""
 _THINNING, _THINNED_FROM, _FAR_OFF = 8, 30_000, 0.02
 """With many rows, and over this share of them misplaced, prices are first found on every eighth row."""
 
 
-class SizeLimits(NamedTuple):
-    n_clusters: int
-    least: int
-    most: int
-
-
 def _arcs(n_sources: int, n_slots: int, n_listed: int) -> Arcs:
     shape = n_sources, n_slots
     targets = np.tile(np.arange(n_slots, dtype=np.int32), (n_sources, 1))
     lists = np.empty((*shape, n_listed)), np.empty((*shape, n_listed), np.int32), np.empty(shape, np.int32)
-    return Arcs(targets, *lists, np.empty(shape), np.full((n_sources, _padded(n_slots)), np.inf), np.empty(n_sources))
+    return Arcs(
+        targets, *lists, np.empty(shape), np.full((n_sources, padded_nodes(n_slots)), np.inf), np.empty(n_sources)
+    )
 
 
 def _with_lists(arcs: Arcs, n_listed: int) -> Arcs:
@@ -47,26 +41,19 @@ def _with_lists(arcs: Arcs, n_listed: int) -> Arcs:
     return arcs if shape == arcs.keys.shape else arcs._replace(keys=np.empty(shape), rows=np.empty(shape, np.int32))
 
 
-def _padded(k: int) -> int:
-    """The clusters and the slack, in whole chunks."""
-    return ceil_div(k + 1, CHUNK) * CHUNK
-
-
 class SizedEngine(Engine):
     """Labels of least total cost within the limits. Prices carry over, so later assignments move few rows."""
 
     replaceable = False
 
     def __init__(self, layout: Layout, compiled: CompiledMetric, limits: SizeLimits) -> None:
-        super().__init__(layout, compiled, k := limits.n_clusters)
-        (*_, n, d), width, self._equal = self.table, _padded(k), EqualRows(self.table, k)
+        super().__init__(layout, compiled, k := len(limits.least))
+        (*_, n, d), width, self._equal = self.table, padded_nodes(k), EqualRows(self.table, k)
         self.labels[:], n_listed = -1, max(min(n // k**2, math.isqrt(n // k)), 2)  # sorting against refilling
         self._most_listed = n_listed
         n_slots = min((_BYTES_FOR_ROW * n // k + _BYTES_FOR_CENTER_VALUE * d) // _ARC_BYTES, k)
         self._arcs, self._everyone = _arcs(k, n_slots, n_listed), padded_range(k)
-        self._flow = Flow(
-            np.zeros(width), np.zeros(k, np.intp), np.zeros(k + 1, np.intp), np.full(width, np.inf), *limits[1:]
-        )
+        self._flow = flow_within(limits)
         self._search = Search(
             state=np.zeros(4, np.intp),
             distances=np.empty(width if n_slots == k else 2 * width),
@@ -96,26 +83,17 @@ class SizedEngine(Engine):
         rows, arcs = (self.table, centers, self.labels, self._flow.prices), (slot, self._arcs, self._listing)
         list_arcs.using(self.compiled.cost.of_tile)(*parts, *rows, sources, targets, *arcs)
 
-    def _set_quotas(self) -> None:
-        """A price is above 0 only at the upper limit, and below 0 only at the lower."""
-        flow, k, sizes = self._flow, self.k, np.bincount(self.labels, minlength=self.k)
-        prices, free = flow.prices[:k], sizes.clip(flow.least, flow.most)
-        flow.quotas[:] = np.where(prices > 0, flow.most, np.where(prices < 0, flow.least, free))
-        flow.excess[:k], flow.excess[k] = sizes - flow.quotas, flow.quotas.sum() - self.table.n
-        flow.giving[:k] = np.where(flow.quotas > flow.least, 0, np.inf)
-
     def _label(self, centers: Centers) -> int:
         """At the present prices. Returns how many rows are misplaced, or 0 if one has no finite cost."""
         label, tiles, prices = label_at_prices.using(self.compiled.cost.of_tile), self.layout.tiles, self._flow.prices
         label.each(len(tiles), self._tile_cycles, self.table, tiles, centers, self._everyone, prices, self.labels)
         if self.labels.min() < 0:
             return 0
-        self._set_quotas()
-        return int(np.abs(self._flow.excess).sum()) // 2
+        return set_quotas(self._flow, self.labels)
 
     def _guess_prices(self, centers: Centers) -> None:
         flow, n, count = self._flow, self.table.n, self.table.n // _THINNING
-        limits = SizeLimits(self.k, flow.least * count // n, ceil_div(flow.most * count, n))
+        limits = SizeLimits(flow.least, flow.most).scaled(n, count)
         thinned = SizedEngine(Layout(subset(self.table, scattered(n, count))), self.compiled, limits)
         thinned._flow.prices[:] = flow.prices
         thinned.assign(centers)
@@ -129,7 +107,7 @@ class SizedEngine(Engine):
             balance.using(self.compiled.cost.of_row)(1, 1, self.table, centers, *network, self._n_paths, self.labels)
             outcome, cluster, slot, _ = state.tolist()
             if outcome == transport.STUCK:
-                raise ValueError("the size limits cannot be met at a finite cost under this metric")
+                raise unreachable()
             if outcome in {transport.RUN_OUT, transport.TOO_FEW_TARGETS}:
                 self._list(centers, cluster, slot if outcome == transport.RUN_OUT else -1)
 
@@ -144,11 +122,7 @@ class SizedEngine(Engine):
         self._listing = self._listing._replace(wide=_with_lists(self._listing.wide, n_listed))
         with self._equal.set_apart(self.labels, self.compiled, centers, len(flow.prices)) as lots:
             self._balance(centers, lots)
-        prices = flow.prices[:k] - flow.prices[k]
-        flow.prices[:k] = prices.clip(
-            np.where(flow.quotas > flow.least, 0, -np.inf), np.where(flow.quotas < flow.most, 0, np.inf)
-        )
-        flow.prices[k] = 0
+        settle_prices(flow)
 
     def renumber(self, order: Indices, rank: Indices) -> None:
         self._flow.prices[: self.k] = self._flow.prices[order]

@@ -11,26 +11,13 @@ import numpy as np
 
 from kmeansjit.compiler import LANES, Array, Op, helper, kernel, simd
 from kmeansjit.constraints.arcs import Arcs, cheapest_row, move_row
+from kmeansjit.constraints.limits import Flow
 from kmeansjit.costs import Centers
 from kmeansjit.data.table import CHUNK, Dense, weight_of
 
 BALANCED, PAUSED, STUCK, RUN_OUT, TOO_FEW_TARGETS = range(5)
 OUTCOME, CLUSTER, SLOT, N_REACHED = range(4)
 """Places in ``Search.state``."""
-
-
-class Flow(NamedTuple):
-    """Cluster ``j`` is meant to have ``quotas[j]`` rows, from ``least`` to ``most``, and has ``excess[j]`` more.
-
-    ``prices`` has the k + 1 nodes, padded to whole chunks. ``giving`` is as long: 0 where a quota can fall, else inf.
-    """
-
-    prices: Array
-    quotas: Array
-    excess: Array
-    giving: Array
-    least: int
-    most: int
 
 
 class Lots(NamedTuple):
@@ -128,7 +115,7 @@ def _leave(search: Search, flow: Flow, arcs: Arcs, lots: Lots, a: int) -> None:
         _relax_all(search, prices, flow.giving, 0, prices[k], distance, k)
         return
     through = max(prices[k] - prices[a], 0) + distance
-    if flow.quotas[a] < flow.most and through < search.distances[k]:
+    if flow.quotas[a] < flow.most[a] and through < search.distances[k]:
         search.distances[k], search.parents[k] = through, a
     for u in range(len(lots.costs)):
         if lots.amounts[a, u] and search.holders[u] < 0:
@@ -190,7 +177,7 @@ def _capacity(search: Search, flow: Flow, arcs: Arcs, lots: Lots, source: int, b
         if a < 0:
             amount, a = min(amount, lots.amounts[search.holders[-1 - a], -1 - a]), search.holders[-1 - a]
         elif max(a, b) == k:
-            amount = min(amount, flow.most - flow.quotas[a] if b == k else flow.quotas[b] - flow.least)
+            amount = min(amount, flow.most[a] - flow.quotas[a] if b == k else flow.quotas[b] - flow.least[b])
         else:
             if arcs.targets.shape[1] == k:
                 search.carried[b] = cheapest_row(arcs, a, b)
@@ -243,7 +230,7 @@ def balance(
                     lots.amounts[b, u] += amount
                 elif max(a, b) == k:
                     flow.quotas[min(a, b)] += amount if b == k else -amount
-                    flow.giving[min(a, b)] = 0 if flow.quotas[min(a, b)] > flow.least else np.inf
+                    flow.giving[min(a, b)] = 0 if flow.quotas[min(a, b)] > flow.least[min(a, b)] else np.inf
                 else:
                     _weighted_costs(cost, table, search.carried[b], centers, search.keys)
                     own = search.keys[b]

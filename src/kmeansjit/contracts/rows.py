@@ -212,12 +212,12 @@ class Request(NamedTuple):
     algorithm: str = "auto"
     nan_policy: str = "raise"
     trim: float = 0.0
-    size_min: int | None = None
-    size_max: int | None = None
+    size_min: int | tuple[int, ...] | None = None
+    size_max: int | tuple[int, ...] | None = None
     memory_limit: int | None = None
 
     def refuse(self, place: str, *options: str) -> None:
         """Raise if one of these options is not at its default. ``place`` says where the rows are."""
         for name in options:
             if getattr(self, name) != self._field_defaults[name]:
-                raise ValueError(f"{name}={getattr(self, name)!r} is not supported for {place}")
+                raise ValueError(f"{name}={getattr(self, name)!r:.60} is not supported for {place}")

@@ -1,5 +1,6 @@
 """``KMeans`` and ``k_means``."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
@@ -39,8 +40,8 @@ class KMeans(CentersEstimator):
         n_threads: int | None = None,
         trim: float = 0.0,
         nan_policy: str = "raise",
-        size_min: int | None = None,
-        size_max: int | None = None,
+        size_min: int | Sequence[int] | None = None,
+        size_max: int | Sequence[int] | None = None,
         memory_limit: int | None = None,
         keep_costs: bool = False,
         keep_centers: bool = False,

@@ -77,6 +77,7 @@ def timings(n_shapes):
         runs = [
             (kind, X)
             for name, kind in ENGINES.items()
+            if name != "pruned"  # whose price for a single pass comes from its own trial
             if not ((slow and name == "direct") or (name == "boxed" and d > 12))
         ]
         runs += [] if slow else [(RowwiseEngine, X), (SparseEngine, scipy.sparse.csr_array(X * (X.mean() < X)))]

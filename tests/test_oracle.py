@@ -161,7 +161,7 @@ def check_fit(name, engine, holder, dtype, weights, folder):
 
 
 def is_crossed(dtype, name, engine, holder):
-    """SciPy has no narrow floats. Kernels read bfloat16 and int8 as they do their twins, so those meet three metrics."""
+    """SciPy has no narrow floats. Bfloat16 and int8 differ from their twins only in loads, so they meet 3 metrics."""
     if holder == "sparse" and dtype.endswith("float16"):
         return False
     return dtype not in {"bfloat16", "int8"} or (name in {"euclidean", "cosine", "manhattan"} and engine != "boxed")

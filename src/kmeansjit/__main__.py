@@ -91,6 +91,7 @@ def _warm(arguments: argparse.Namespace) -> None:
                 for rows in X[:1], X[:99], X:
                     result.predict(rows)
                 result.transform(X[:1])
+                result.nearest(X[:2000], 2)
             for engine in ENGINES if result.metric.is_euclidean else ["direct"]:
                 kmeans(X[:999], 9, metric=metric, init=X[:9], algorithm=engine, max_iter=2)
             _warm_many(X[:9000], metric, result.metric)

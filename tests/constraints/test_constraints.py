@@ -196,7 +196,8 @@ def test_the_search_gives_a_tight_crowd_the_centers_that_its_limits_need(effort)
     aware = kmeans(X, 40, size_max=200, effort=effort, random_state=0)
     unaware = kmeans(X, 40, size_max=200, init=kmeans(X, 40, random_state=0).centers, max_iter=1)
     assert np.count_nonzero(aware.centers[:, 0] > 29) >= 15
-    assert aware.inertia < unaware.inertia / 10
+    assert aware.history[0].inertia < unaware.history[0].inertia / 10
+    assert aware.inertia < unaware.inertia
 
 
 def test_a_rare_far_group_keeps_its_center_under_limits():

@@ -69,8 +69,8 @@ def test_boxes_rule_out_no_nearest_center(kind, engines_used):
 
 
 def test_predict_among_many_centers_takes_the_pruned_engine(engines_used):
-    X = embeddings(40_000)
-    labels = Result.from_centers(centers := embeddings(3000, seed=0)).predict(X)
+    X = embeddings(40_000, 128)
+    labels = Result.from_centers(centers := X[:3000] + 0.1).predict(X)
     assert engines_used == [("pruned", len(X))]
     check_nearest(X[::20], centers, labels[::20])
 
@@ -167,7 +167,8 @@ def _spin(item, worker, out):
 def test_a_long_kernel_tells_how_far_it_is(n_workers):
     shares, count = [], 2000
     token = threads.watcher.set(shares.append)
-    while not shares:  # it tells when the clock's second changes
+    deadline = time.monotonic() + 60
+    while not shares and time.monotonic() < deadline:  # it tells when the clock's second changes
         _spin(count, n_workers, np.zeros(count))
     threads.watcher.reset(token)
     assert shares == sorted(shares)

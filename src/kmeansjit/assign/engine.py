@@ -21,7 +21,7 @@ class Job:
     """Rows to label, with estimates of how much work each engine would skip. Engines revise those as they run."""
 
     k: int
-    horizon: int
+    horizon = 1
     """Assignments that an engine's set-up is spread over."""
 
     def __init__(self, rows: Layout, compiled: CompiledMetric) -> None:

@@ -11,7 +11,7 @@ from kmeansjit.contracts import Floats, Rows, Seeder
 
 def _seed_beside(seeder: Seeder, fixed: Floats, rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
     """k-means++ goes on from the fixed centers. Any other seeder places all the centers, and those that stay are drawn
-    in proportion to their cost to the nearest fixed one."""
+    in proportion to the square of their cost to the nearest fixed one."""
     function, count = seeder.function, n_clusters - len(fixed)
     if not count:
         return fixed
@@ -25,7 +25,8 @@ def _seed_beside(seeder: Seeder, fixed: Floats, rows: Rows, n_clusters: int, rng
         return seeds
     (points := rows.from_points(seeds)).expect(1)
     points.assign(fixed)
-    arrivals = rng.standard_exponential(n_clusters) / (np.asarray(points.on_host(points.costs(fixed))) + 1e-300)
+    costs = np.asarray(points.on_host(points.costs(fixed)))
+    arrivals = np.log(rng.standard_exponential(n_clusters)) - 2 * np.log(costs + 1e-300)
     return np.vstack([fixed, seeds[np.sort(arrivals.argsort()[:count])]])
 
 

@@ -101,12 +101,11 @@ class Kernel:
         """
         if n_workers > 1 and count > stride:
             return with_team(n_workers, self._run, count, stride, in_order, args)
-        if count and (done := self._entry(0, 0, 1, 1, 0, count, stride, *args)) < count:
-            self._run(ALONE, count, stride, False, args, done)
+        self._run(ALONE, count, stride, in_order, args)
 
-    def _run(self, team: Team, count: int, stride: int, in_order: bool, args: tuple[Any, ...], done: int = 0) -> None:
-        n_ranges, watch = 1 if in_order else team.n_workers, None
-        while (done := self._entry(*team, n_ranges, done, count, stride, *args)) < count:
+    def _run(self, team: Team, count: int, stride: int, in_order: bool, args: tuple[Any, ...]) -> None:
+        n_ranges, watch, done = 1 if in_order else team.n_workers, None, 0
+        while count and (done := self._entry(*team, n_ranges, done, count, stride, *args)) < count:
             if watch := threads.watcher.get():
                 watch((done if done >= 0 else count - items_left(team, n_ranges)) / count)
         if watch:

@@ -183,6 +183,8 @@ def reroute(item: int, worker: int, search: Search, flow: Flow, lists: Lists, an
     state, asked, resumed = search.state, search.asked, search.state[OUTCOME] == ASKING
     for at in range(len(answers.bounds) if resumed else 0):
         i, a = int(asked[at]), int(labels[asked[at]])
+        for s in range(answers.choices.shape[1]):  # if rounding put a choice past the bound, it would ask again forever
+            answers.bounds[at] = max(answers.bounds[at], answers.costs[at, s] + flow.prices[answers.choices[at, s]])
         _follow(search, flow, i, a, lists.own[i] + flow.prices[a], answers, at, search.bounds.keys[i])
     state[WORK], state[OUTCOME] = 0, BALANCED
     while resumed or _begin(search, flow):

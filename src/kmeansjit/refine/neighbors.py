@@ -12,7 +12,7 @@ from kmeansjit.contracts import Floats
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import dense
 
-_ALL_PAIRS_UP_TO, _MET_GROUPS = 4096, 12
+_ALL_PAIRS_UP_TO, _MET_GROUPS = 4096, 24
 """Among more centers, each of about sqrt(k) groups meets only so many, whose middles are nearest to its own."""
 
 

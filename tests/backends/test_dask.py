@@ -58,7 +58,8 @@ def test_results_are_lazy_and_chunk_sizes_may_be_unknown(client):
     model, expected = (
         KMeans(4, init=kept[:4], max_iter=3).fit(rows, sample_weight=rows[:, 0]) for rows in (data, kept)
     )
-    for lazy, values in (model.labels_, expected.labels_), (model.transform(data), expected.transform(kept)):
+    pairs = (model.labels_, expected.labels_), (model.transform(data), expected.transform(kept))
+    for lazy, values in *pairs, *zip(model.nearest(data, 2), expected.nearest(kept, 2), strict=True):
         assert isinstance(lazy, da.Array)
         assert_allclose(lazy.compute(), values)
     assert model.score(data) == pytest.approx(expected.score(kept))

@@ -128,6 +128,7 @@ def test_predict_transform_and_score_are_those_in_memory(metric):
     model, data, weights = Result.from_centers(X[:5] + 0.1, metric), to_device(X), np.arange(N) % 3.0
     assert_array_equal(fetch(model.predict(data)), model.predict(X))
     assert_allclose(fetch(model.transform(data)), model.transform(X), rtol=1e-7)
+    assert_array_equal(model.nearest(data, 2)[0], model.nearest(X, 2)[0])
     assert model.score(data, cuda.to_device(weights)) == pytest.approx(model.score(X, weights), rel=1e-12)
 
 

@@ -115,7 +115,7 @@ class Assigner:
             self.job.k = k = len(centers.values)
             special = self._special and self._special(self.job.rows, self.job.compiled, k)
             self.engine = special or self._started(self._first_kind(centers))
-        elif self.age in _REVIEWS and self.engine.replaceable and not self._forced:
+        elif self.age in _REVIEWS and self.job.horizon > 1 and self.engine.replaceable and not self._forced:
             kind = self._successor(self.engine, self.age)
             if kind is not type(self.engine):
                 self.engine, self._margin = self._started(kind), self._margin * _GROWING_DOUBT

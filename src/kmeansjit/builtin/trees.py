@@ -200,12 +200,9 @@ def _divided(rows: Rows, n_clusters: int, plan: Plan, rng: np.random.Generator) 
         sampled = _COARSE_ROWS * n_parts if own.n_rows > 2 * _COARSE_ROWS * n_parts and own.offers("sample") else None
         coarse = plan._replace(n_clusters=n_parts, schedule=_QUICK, sample_size=sampled)
         _, centers, step, _ = driver.fit(own, coarse, rng)[1]
-        children = list(
-            map(_Part, own.split(centers), centers, _shares(step.costs, own.n_features, count).tolist(), strict=True)
-        )
-        (waiting if np.count_nonzero(step.costs) > 1 or max(step.weights) < own.total_weight else parts).extend(
-            children
-        )
+        shares = _shares(step.costs, own.n_features, count).tolist()
+        divisible = np.count_nonzero(step.weights) > 1
+        (waiting if divisible else parts).extend(map(_Part, own.split(centers), centers, shares, strict=True))
         own.expect(0)
     return parts
 

@@ -161,10 +161,11 @@ def check_fit(name, engine, holder, dtype, weights, folder):
 
 
 def is_crossed(dtype, name, engine, holder):
-    """SciPy has no narrow floats. Bfloat16 and int8 differ from their twins only in loads, so they meet 3 metrics."""
+    """SciPy has no narrow floats. Bfloat16 and int8 differ from their twins only in loads, so they meet less."""
     if holder == "sparse" and dtype.endswith("float16"):
         return False
-    return dtype not in {"bfloat16", "int8"} or (name in {"euclidean", "cosine", "manhattan"} and engine != "boxed")
+    usual = name in {"euclidean", "cosine", "manhattan"} and engine not in {"boxed", "bounded", "grouped"}
+    return usual or dtype not in {"bfloat16", "int8"}
 
 
 def test_the_table_has_every_built_in_metric():

@@ -70,6 +70,9 @@ _MOST_PLUSPLUS = 8192
 """On a sample that grows with k, k-means++ takes time as k squared. Past so many clusters, two levels seed."""
 _HASTY_TWO_LEVEL, _PROBED_FEATURES = Seeder(partial(two_level, hasty=True)), 16
 """The seeder of a draft that trains on near centers. With fewer features, exact engines skip as much."""
+_PROBED_WHOLE, _PROBED_ROWS_EACH, _MOST_PROBED = 3, 24, 4
+"""Such a draft takes all rows up to so many times the usual sample. Centers with more rows take longer to settle, so it
+makes an iteration for each so many rows a cluster, up to the third number."""
 _ONCE = {"effort": lambda _: True}
 _POLISHED_SHARE, _POLISHED_TOL = 1 / 16, 1e-2
 """If a draft samples at least this share, one iteration over all rows gains more than the sample's last few."""
@@ -152,7 +155,9 @@ class _Auto:
             return None
         size = max(self.effort.rows_each * self.given.n_clusters, self.effort.least_rows)
         textbook = self.given.refine is None and not self.draft
-        if rows.n_rows > 1.5 * size and not (textbook and rows.offers("coverage")):
+        if rows.n_rows > (_PROBED_WHOLE if self.approximate else 1.5) * size and not (
+            textbook and rows.offers("coverage")
+        ):
             return size
         # A sample is in memory and free of size limits, so the search needs one even if that is all the rows.
         return (
@@ -214,7 +219,10 @@ class _Auto:
             schedule = schedule._replace(refill=False)
         if not options.is_auto(self.given.stop):
             return schedule, rough, finish
-        if self.approximate or (self.draft and self.sized and not self.from_array):
+        if self.approximate:
+            count = min((self.sample_size or 0) // (_PROBED_ROWS_EACH * self.given.n_clusters), _MOST_PROBED)
+            return schedule._replace(rules={"effort": lambda progress: progress.iteration >= count}), rough, finish
+        if self.draft and self.sized and not self.from_array:
             return schedule._replace(rules=_ONCE), rough, finish
         if self.draft and not self.from_array:
             if not finish and _POLISHED_SHARE <= (self.sample_size or 0) / self.rows.n_rows < 1:

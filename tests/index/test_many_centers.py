@@ -36,7 +36,7 @@ def check_nearest(X, centers, labels):
     assert_allclose(costs[np.arange(len(X)), labels], costs.min(axis=1), rtol=1e-12, atol=0)
 
 
-@pytest.mark.parametrize(("n", "metric"), [(12_000, "euclidean"), (12_000, "cosine"), (80_000, "euclidean")])
+@pytest.mark.parametrize(("n", "metric"), [(12_000, "euclidean"), (12_000, "cosine"), (160_000, "euclidean")])
 def test_a_large_draft_trains_on_near_centers_and_returns_the_nearest(n, metric, engines_used):
     X = embeddings(n)
     result = kmeans(X, 800, metric=metric, effort="draft", random_state=0)
@@ -48,7 +48,7 @@ def test_a_large_draft_trains_on_near_centers_and_returns_the_nearest(n, metric,
     assert result.inertia < 1.05 * kmeans(X, 800, metric=metric, init=X[:800], max_iter=5).inertia
 
 
-@pytest.mark.parametrize("n", [15_000, 90_000], ids=["all rows", "a sample"])
+@pytest.mark.parametrize("n", [15_000, 160_000], ids=["all rows", "a sample"])
 def test_a_large_draft_finds_rare_far_groups_beside_repeated_rows(n):
     X, rng = embeddings(n), np.random.default_rng(0)
     X[n // 2 :] = X[:50][rng.integers(50, size=n // 2)]

@@ -267,15 +267,15 @@ def subclasses(kind):
 
 @pytest.mark.parametrize(
     "kind",
-    [kind for kind in subclasses(Engine) if engine_name(kind) not in {"stateless", "probed"}],
+    [kind for kind in subclasses(Engine) if engine_name(kind) not in {"stateless", "probed", "halved"}],
     ids=lambda kind: kind.__name__,
 )
 def test_the_table_catches_a_fault_planted_in(kind, monkeypatch, tmp_path):
-    """One of those left out is abstract, and no result has the other's labels."""
+    """Of those left out, one is abstract, one labels no result, and ``test_large_passes`` has the last."""
     engine, assign = engine_name(kind), kind.assign
 
-    def faulty(self, centers):
-        assign(self, centers)
+    def faulty(self, *arguments):
+        assign(self, *arguments)
         self.labels[1] = (self.labels[1] + 1) % self.k
 
     monkeypatch.setattr(kind, "assign", faulty)

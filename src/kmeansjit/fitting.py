@@ -1,5 +1,6 @@
 """Assembles a fit, for the function, the estimators and ``choose_k`` alike: options in, rows held, a result out."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,12 @@ class Fit(NamedTuple):
 
     def search(self) -> tuple[driver.Run, driver.Outcome]:
         """Ordinary k-means, as the options describe it."""
+        if self.schedule.deadline < math.inf:  # planning then times a labeling
+            self.rows.check_values()
         plan = plan_of(self.given, self.schedule, self.rows, self.X)
+        assigns_first = options.is_array(self.given.init) and plan.sample_size is None
+        if callable(self.given.init) or not (assigns_first or plan.sample_size):
+            self.rows.check_values()
         return driver.fit(self.rows, plan._replace(announce=self.bar.announce), np.random.default_rng(self.seed))
 
     def result(self, run: driver.Run, outcome: driver.Outcome, tree: Tree | None = None) -> Result:
@@ -62,11 +68,14 @@ class Fit(NamedTuple):
 
 
 @contextmanager
-def fitting(X: Any, sample_weight: Any, given: Options) -> Iterator[Fit]:
-    """Within the block, the clock runs, threads are limited and progress is shown."""
-    with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar:
+def fitting(X: Any, sample_weight: Any, given: Options, may_defer_check: bool = False) -> Iterator[Fit]:
+    """Within the block, the clock runs, threads are limited and progress is shown.
+
+    With ``may_defer_check``, the block must check the rows before it does anything with them but ``search``.
+    """
+    with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar, options.advising(given):
         schedule, seed = schedule_of(given, bar.observer), options.seed_of(given.random_state)
-        yield Fit(X, given, options.rows_of(X, sample_weight, given), schedule, seed, bar)
+        yield Fit(X, given, options.rows_of(X, sample_weight, given, may_defer_check), schedule, seed, bar)
 
 
 def warn_if_empty(result: Result, category: type[Warning], stacklevel: int = 3, n_fixed: int = 0) -> None:

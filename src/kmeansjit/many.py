@@ -238,7 +238,7 @@ def kmeans_many(
             if bar.advance:
                 bar.advance(1)
     many = gathering.result()
-    if len(short := np.flatnonzero((many.weights == 0).any(axis=1))):
+    if len(short := np.flatnonzero((many.weights[:, given.n_fixed :] == 0).any(axis=1))):
         first = many.keys[short[:1]].tolist()[0]
         message = f"{len(short)} of {len(many)} problems, such as {first!r}, have fewer than {n_clusters} distinct rows"
         warnings.warn(f"{message}, so some of their clusters are empty", FewDistinctRowsWarning, stacklevel=2)

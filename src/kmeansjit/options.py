@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -151,7 +152,17 @@ def _size_limit(name: str, value: Any, least: int, n_clusters: int) -> int | tup
     return tuple(min(whole_number(f"{name}[{j}]", own, least), _NO_LIMIT) for j, own in enumerate(value))
 
 
-def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
+@contextmanager
+def advising(given: Options) -> Iterator[None]:
+    """An error about NaN names ``nan_policy``, if the caller takes that."""
+    try:
+        yield
+    except MissingValueError as error:
+        advice = ', or pass nan_policy="omit" to skip such rows' * given.takes_nan_policy
+        raise ValueError(f"{error}{advice}") from None
+
+
+def rows_of(X: Any, sample_weight: Any, given: Options, may_defer_check: bool = False) -> Rows:
     if not (trim := non_negative("trim", given.trim)) < 1:
         raise ValueError(f"trim is a share of the weight, so it must be below 1, not {trim}")
     request = Request(
@@ -165,13 +176,10 @@ def rows_of(X: Any, sample_weight: Any, given: Options) -> Rows:
         _size_limit("size_min", given.size_min, 0, n_clusters),
         _size_limit("size_max", given.size_max, 1, n_clusters),
         _optional("memory_limit", given.memory_limit, 1),
+        may_defer_check,
     )
-    try:
+    with advising(given):
         rows: Rows = manager().hook.kmeansjit_backend(request=request)
-    except MissingValueError as error:
-        raise ValueError(
-            str(error) + ', or pass nan_policy="omit" to skip such rows' * given.takes_nan_policy
-        ) from None
     rule = rows.metric.center
     if isinstance(rule, CenterRule) and rule.needs_whole_clusters and not rows.one_block:
         raise ValueError(f"{type(rule).__name__} centers need all rows in one block, unlike {type(rows).__name__}'s")

@@ -116,6 +116,7 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
     if (found := recipe_for(given, fit.schedule, rows, X, most_cycles)) is None:
         return None
     assert isinstance(rows, MemoryRows)
+    rows.check_values()
     (recipe, plan), table, metric, seed = found, as_floats(rows.table), rows.metric, options.kernel_seed(fit.seed)
     start = frozen(np.array(plan.seeder(rows, recipe.k, None), float).reshape(-1)) if plan.keep_order else NOTHING  # type: ignore[arg-type]
     n_init = recipe.settings.n_init
@@ -153,7 +154,7 @@ def fit_kmeans(X: Any, sample_weight: Any, given: tuple[Any, ...], warning: type
                 return found[0]
             result = found[0]
     if result is None:
-        with fitting(X, sample_weight, Options._make(given)) as fit:
+        with fitting(X, sample_weight, Options._make(given), may_defer_check=True) as fit:
             result = _small_fit(fit, known) or fit.result(*fit.search())
     if warning is not None:
         warn_if_empty(result, warning, 4, 0 if given[_FIXED] is None else Options._make(given).n_fixed)

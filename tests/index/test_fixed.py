@@ -78,9 +78,10 @@ def test_a_frame_is_matched_by_name_and_float32_rounds():
     assert_array_equal(model.cluster_centers_[0], np.float32([20.1, 0.1]))
 
 
+@pytest.mark.filterwarnings("error")
 def test_each_of_many_problems_keeps_them():
-    many = kmeans_many(around_true(600).reshape(3, 200, 2), 4, fixed=TRUE[:1], random_state=0)
-    assert_array_equal(many.centers[:, 0], np.zeros((3, 2)))
+    many = kmeans_many(around_true(600).reshape(3, 200, 2), 4, fixed=[[0, -1e4]], random_state=0)
+    assert_array_equal(many.centers[:, 0], [[0, -1e4]] * 3)
 
 
 def test_a_model_pickled_without_the_parameter_can_be_fitted_again():

@@ -21,6 +21,7 @@ def test_narrow_rows_are_never_copied_whole_to_floats(dtype, k, metric):
     for call in (
         lambda: kmeans(X, k, **options),
         lambda: kmeans(X, k, metric=metric, effort="draft", random_state=0),
+        lambda: kmeans(X, 3 * k, metric=metric, max_iter=3, random_state=0),
         lambda: result.predict(X),
         lambda: result.nearest(X, 2),
     ):

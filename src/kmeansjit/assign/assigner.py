@@ -8,6 +8,7 @@ from kmeansjit.assign.dense import DenseEngine, dense_cycles
 from kmeansjit.assign.direct import DirectEngine
 from kmeansjit.assign.engine import SET_UP_CALLS, Engine, Job, Price
 from kmeansjit.assign.grouped import GroupedEngine
+from kmeansjit.assign.halved import HalvedEngine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.narrow import NarrowEngine
 from kmeansjit.assign.prices import PRICES
@@ -35,7 +36,7 @@ ENGINES: dict[str, type[Engine]] = {
 """Those that ``algorithm=`` can name."""
 ALGORITHMS = ("auto", "lloyd", "elkan", *ENGINES)
 _NAMED = list(ENGINES.values())
-_TIERS: list[list[type[Engine]]] = [[RowwiseEngine], _NAMED[:2], [*_NAMED[2:], SparseEngine]]
+_TIERS: list[list[type[Engine]]] = [[RowwiseEngine], [*_NAMED[:2], HalvedEngine], [*_NAMED[2:], SparseEngine]]
 """By how much Python they run. A later tier is not priced if that alone would cost more than an earlier one."""
 USUAL_PASSES = 20
 _REVIEWS = frozenset({1, 3, 8, 20})
@@ -105,12 +106,17 @@ class Assigner:
 
     def _started(self, kind: type[Engine]) -> Engine:
         self.age, job = 0, self.job
-        if kind is DenseEngine and self.job.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
+        if kind.copies_rows:  # sorting needs sound values
+            job.rows.check_now()
+        if issubclass(kind, DenseEngine) and self.job.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:
             return kind(job.rows.deduplicated(build=False), job.compiled, job.k)
         return kind(kind.layout_for(job.rows), job.compiled, job.k)
 
-    def assign(self, centers: Centers) -> Indices:
-        """The labels of ``engine.table``, whose rows may be reordered or deduplicated. See ``Layout.restore``."""
+    def assign(self, centers: Centers, runner: Any = None) -> Indices:
+        """The labels of ``engine.table``, whose rows may be reordered or deduplicated. See ``Layout.restore``.
+
+        A ``DenseEngine`` gets the ``runner``.
+        """
         if not self.age:
             self.job.k = k = len(centers.values)
             special = self._special and self._special(self.job.rows, self.job.compiled, k)
@@ -120,7 +126,10 @@ class Assigner:
             if kind is not type(self.engine):
                 self.engine, self._margin = self._started(kind), self._margin * _GROWING_DOUBT
         self.age += 1
-        self.engine.assign(centers)
+        if runner is not None and isinstance(self.engine, DenseEngine):
+            self.engine.assign(centers, runner)
+        else:
+            self.engine.assign(centers)
         return self.engine.labels
 
 

@@ -30,7 +30,7 @@ _SORTING_CALLS = 20
 """Putting near rows together runs as much Python as this many assignments."""
 _PADDING = max(LANES, CHUNK)
 _FREE_BYTES = 16
-"""Bytes of margins that every row may have. It may have two more for each of its features."""
+"""Bytes of margins that every row may have. It may have as many more as its codes leave of 7 for each feature."""
 
 
 class Margins(NamedTuple):
@@ -278,9 +278,9 @@ def assign_tiles(
     work[part, 0], work[part, 1] = n_scored, n_costs
 
 
-def bundle_of(d: int, k: int) -> int:
+def bundle_of(d: int, k: int, code_bytes: int = 4) -> int:
     """How many tiles must share their margins."""
-    return ceil_div(4 * k, LANES * (_FREE_BYTES + 2 * d))
+    return ceil_div(4 * k, LANES * (_FREE_BYTES + (7 - min(code_bytes, 4)) * d))
 
 
 def sorting_cycles(job: Job) -> float:
@@ -319,7 +319,7 @@ class BoundedEngine(Engine):
         self._set = layout.form((BoundedEngine, scorer), lambda: self._tiles(scorer))
         self._codes = row_codes(scorer, k, d)
         self._codes.stats[:, STEP], self._codes.stats[:, SQUARE] = 1, 0
-        n_tiles, bundle = ceil_div(n, LANES), bundle_of(d, k)
+        n_tiles, bundle = ceil_div(n, LANES), bundle_of(d, k, scorer.dtype.itemsize)
         n_bundles, cycles = ceil_div(n_tiles, bundle), _cycles(d, k, scorer.speed, k / 4, 0)
         size, self._n_workers = stride_for(bundle * LANES * cycles), workers_for(n_tiles * LANES * cycles)
         self._n_parts = ceil_div(n_bundles, size)

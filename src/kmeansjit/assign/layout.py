@@ -13,6 +13,7 @@ from kmeansjit.assign.tiles import Tiling, pack_tiles
 from kmeansjit.compiler import LANES, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
 from kmeansjit.contracts import Indices
+from kmeansjit.data.checks import LARGEST_VALUE
 from kmeansjit.data.deduplicate import distinct_estimate, merged_across, merged_in_parts
 from kmeansjit.data.ordering import spatial_order
 from kmeansjit.data.subsets import gathered, spread, subset, take
@@ -38,6 +39,8 @@ class Layout:
     in_order = False
     """Whether near rows are neighbors."""
     may_deduplicate = True
+    check: Callable[[], object] | None = None
+    """If the values are yet to be checked, it raises for any that are invalid."""
 
     def __init__(self, table: Table, kept: bool = True, repeated: bool = True) -> None:
         self.table, self.kept, self.repeated = table, kept, repeated
@@ -45,6 +48,11 @@ class Layout:
         """Whether a stored copy may be in floats."""
         self.forms: dict[Any, Any] = {}
         """What an engine or a seeder made of the rows. Each is about as large as they are, so only one is held."""
+
+    def check_now(self) -> None:
+        if self.check is not None:
+            self.check()
+            self.check = None
 
     def form[Form](self, key: Any, make: Callable[[], Form]) -> Form:
         if key not in self.forms:
@@ -57,8 +65,11 @@ class Layout:
         table = self.table
         if not (self.kept and self.may_deduplicate and isinstance(table, Dense) and table.n >= _LEAST_ROWS):
             return None
-        count = distinct_estimate(table)
-        return _deduplicated(table, count) if count * _LEAST_REPEATS < table.n else None
+        with np.errstate(invalid="ignore", over="ignore"):  # of values that are yet to be checked
+            if (count := distinct_estimate(table)) * _LEAST_REPEATS >= table.n:
+                return None
+        self.check_now()
+        return _deduplicated(table, count)
 
     def deduplicated(self, build: bool = True) -> Layout:
         """One weighted row for each set of equal ones, or ``self`` if that does not pay, or is yet to be built."""
@@ -82,14 +93,14 @@ class Layout:
             sample = table.values[:: 1 + len(table.values) // SCALING_ROWS].astype(float)
             scale = 1.0 if len(table.scales) else scale_for(np.abs(sample).max(initial=0))
             return Scaling(np.zeros(table.d), scale)
-        return scaling_around(take(table, np.arange(0, table.n, ceil_div(table.n, SCALING_ROWS))))
+        points = take(table, np.arange(0, table.n, ceil_div(table.n, SCALING_ROWS)))
+        if self.check is not None and not np.abs(points).max() <= LARGEST_VALUE:
+            self.check()
+        return scaling_around(points)
 
     def new_tiles(self, dtype: DTypeLike, n_workers: int) -> NDArray[Any]:
-        """One for each worker, if the rows are not kept in floats. For no workers, it is all of them."""
-        return aligned(
-            (ceil_div(self.table.n, LANES) if self.keeps_floats or not n_workers else n_workers, self.table.d, LANES),
-            dtype,
-        )
+        """One for each worker, or for no workers all of them."""
+        return aligned((n_workers or ceil_div(self.table.n, LANES), self.table.d, LANES), dtype)
 
     @property
     def tiles(self) -> NDArray[Any]:

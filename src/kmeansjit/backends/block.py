@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.assigner import Assigner
+from kmeansjit.assign.dense import Screen
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.assign.engine import Engine
 from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.probed import PROBED_CLUSTERS, ProbedEngine
 from kmeansjit.assign.routed import RoutedEngine
+from kmeansjit.backends.fused import label_and_sum
 from kmeansjit.compiler import in_threads, workers_for
 from kmeansjit.constraints.limits import SizeLimits
 from kmeansjit.constraints.listed import ListedEngine, count_choices
@@ -27,6 +29,8 @@ from kmeansjit.update.medians import cluster_medians
 from kmeansjit.update.sums import COST, COUNT, LOST_DIGITS, MAGNITUDE, WEIGHT, ClusterSums, tally
 
 _ALWAYS_TRIMMED, _TRIMMING_PERIOD = 4096, 8
+_SUSPECT_COST = 1e200
+"""A value past the largest allowed is at least its own rounding away from a center, and that squared is more."""
 _MATRIX_SIZE = 1 << 16
 """Costs held at a time, to stay in cache."""
 
@@ -82,10 +86,19 @@ class AssignedBlock:
             self.assigner.age = 0
             self._sums: ClusterSums | None = None
             self._earlier: Indices = np.empty(0, np.int32)
-        self.centers, self.labels = centers, self.assigner.assign(self._compiled.centers(centers))
+        self.centers, runner = centers, None if self._labeling.trim else self._run_fused
+        self.labels = self.assigner.assign(self._compiled.centers(centers), runner)
         self.engine = self.assigner.engine
         changed = self._sum_squares() if self._compiled.euclidean else self._sum_costs()
         return Step(sum(self.report[COST].tolist()), changed, self.report[WEIGHT], self.report[COST])
+
+    def _sums_of(self, table: Table) -> ClusterSums:
+        if self._sums is None or self._sums.table is not table:
+            self._sums = ClusterSums(table, self.centers)
+        return self._sums
+
+    def _run_fused(self, screen: Screen, n_workers: int) -> Any:
+        return label_and_sum(self._sums_of(screen.table), screen, n_workers)
 
     def _trim(self, costs: Floats | None) -> None:
         """Without costs, the same rows stay out."""
@@ -107,6 +120,10 @@ class AssignedBlock:
         if stale and not changed:
             self._trim(self.costs(centers))
             changed = self._update_sums()
+        if self.rows.check is not None:  # an invalid row gets no label, or a cost that shows
+            if not (self.report[COUNT].sum() == table.n and self.report[COST : MAGNITUDE + 1].max() < _SUSPECT_COST):
+                self.rows.check_now()
+            self.rows.check = None
         inertia, magnitude = np.add.reduce(self.report[COST : MAGNITUDE + 1], axis=1).tolist()
         if magnitude > LOST_DIGITS * inertia:
             self.report = tally(table, self.labels, self.costs(centers), len(centers))
@@ -131,9 +148,7 @@ class AssignedBlock:
             raise self._compiled.no_finite_cost(self.first_row + row)
 
     def _update_sums(self) -> bool:
-        if self._sums is None or self._sums.table is not self.engine.table:
-            self._sums = ClusterSums(self.engine.table, self.centers)
-        changed, self.latest_means, report = self._sums.update(self.labels, self.centers)
+        changed, self.latest_means, report = self._sums_of(self.engine.table).update(self.labels, self.centers)
         if self._compiled.euclidean:
             self.report = report
         return changed

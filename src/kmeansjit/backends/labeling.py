@@ -85,8 +85,13 @@ class Labeler:
     def labels_and_inertia(self, X: Any, centers: Any, sample_weight: Any) -> tuple[Indices, float]:
         check = self._must_check or sample_weight is not None or self.cutoff < math.inf  # which could hide a cost
         dataset, compiled, prepared = self._read(X, centers, sample_weight, check=check)
-        labels, costs = self._weighted_costs(X, dataset, compiled, prepared)
-        if not (inertia := float(np.add.reduce(costs))) < LARGEST_VALUE:
+        if check or len(dataset.omitted) or are_few(dataset.table, compiled, len(centers)):
+            labels, costs = self._weighted_costs(X, dataset, compiled, prepared)
+            inertia = float(np.add.reduce(costs))
+        else:
+            labels = self._nearest(X, dataset, compiled, prepared)[0]
+            inertia = compiled.total_cost(dataset.table, prepared, labels) * compiled.cost_scale
+        if not inertia < LARGEST_VALUE:
             check_values(dataset.table, X, self.omit, self.first_row)
         return labels, inertia
 

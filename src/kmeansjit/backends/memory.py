@@ -1,6 +1,6 @@
 """The back end for arrays and sparse matrices that fit in memory."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,12 +15,12 @@ from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.constraints.limits import SizeLimits, size_limits
 from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.checks import sealed_centers
+from kmeansjit.data.checks import check_values, invalid_values, sealed_centers
 from kmeansjit.data.dataset import Dataset, read
 from kmeansjit.data.deduplicate import sum_hashes
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import row_indices, stratified, subset, take
-from kmeansjit.data.table import NOTHING, Sparse, Table, dense, row_width, stored_values
+from kmeansjit.data.table import NOTHING, Sparse, Table, dense, is_compact, row_width, stored_values
 from kmeansjit.refine.merging import MergingSurvey
 from kmeansjit.refine.survey import TileSurvey
 from kmeansjit.seeding.coverage import coverage_of
@@ -29,6 +29,10 @@ from kmeansjit.update.sums import NOISE
 
 _FREE_COLUMNS = 4
 """Sparse rows with up to this many columns, plus twice what they store, take about as much memory when dense."""
+_DEFERRED_FROM = 1 << 21
+"""Fewer values are checked in a fraction of a millisecond."""
+_SURVEYED_EACH, _LEAST_SURVEYED, _THINNED_FEATURES = 192, 2048, 48
+"""Trials on wide rows take so many for each cluster, by cost and by cluster. They only propose, and read them often."""
 _NEAREST = Labeling()
 _COMPARED = 1 << 12
 """Values at a time, because most unequal centers differ early."""
@@ -58,13 +62,21 @@ def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> Mem
     dense_only = (
         whole_clusters or sized or (request.algorithm in ENGINES and not ENGINES[request.algorithm].takes_sparse)
     )
-    dataset = read(X, metric, weights, omit, first_row=first_row, dense_only=dense_only)
+    plain = metric.is_euclidean and not (
+        metric.unit_rows or metric.encode or metric.fit or sized or omit or request.trim
+    )
+    defers = (
+        request.may_defer_check and plain and weights is None and type(X) is np.ndarray and X.size >= _DEFERRED_FROM
+    )
+    dataset = read(X, metric, weights, omit, check=not defers, first_row=first_row, dense_only=dense_only)
     compiled = CompiledMetric(dataset.metric, dataset.table)
     check_algorithm(request.algorithm, compiled, dataset.table.d)
     if compiled.sparse and whole_clusters:
         raise TypeError("sparse X works only with centers that are means; pass X.toarray()")
     labeling = Labeling(request.algorithm, request.trim, _size_limits(request, dataset.table), lean=lean)
-    return MemoryRows(dataset, labeling, compiled)
+    rows = MemoryRows(dataset, labeling, compiled)
+    rows._block.rows.check = partial(check_values, dataset.table, X, False, first_row) if defers else None
+    return rows
 
 
 class MemoryRows(Rows):
@@ -189,10 +201,14 @@ class MemoryRows(Rows):
         places = np.fromiter(found.values(), np.intp)
         return take(engine.table, places), -costs[places] * self.compiled.cost_scale
 
+    def check_values(self) -> None:
+        self._block.rows.check_now()
+
     def expect(self, n_passes: int) -> None:
         if n_passes:
             self._block.assigner.job.horizon = min(n_passes, USUAL_PASSES)
         else:
+            self.check_values()
             self._unassign()
 
     def renumber(self, order: Indices) -> None:
@@ -287,18 +303,23 @@ class MemoryRows(Rows):
         rows, repeats = stratified_draws(self._running_weight, count, rng)
         return self._stand_ins(rows, np.multiply(repeats, self.total_weight / count, dtype=float))
 
-    def drawn_at(self, rates: Rates, rng: np.random.Generator) -> Table:
-        """A sample by the costs and labels of the last assignment. A trimmed row counts as one at the cutoff."""
+    def _draw_at(self, rates: Rates, rng: np.random.Generator) -> tuple[Indices, Floats]:
         block = self._block
         each = np.minimum(costs := block.costs(block.centers), block.cutoff, out=costs)
         each *= rates.by_cost * self.compiled.cost_scale
         each += rates.by_cluster.take(block.engine.labels)
-        return self._stand_ins(*draw_at(self._in_order(each), self.table.weights, rng))
+        return draw_at(self._in_order(each), self.table.weights, rng)
+
+    def drawn_at(self, rates: Rates, rng: np.random.Generator) -> Table:
+        """A sample by the costs and labels of the last assignment. A trimmed row counts as one at the cutoff."""
+        return self._stand_ins(*self._draw_at(rates, rng))
 
     def sample(self, count: int, rng: np.random.Generator, centers: Floats | None = None) -> Rows:
         if centers is not None and count < self.n_rows:
             return self._like(self.drawn_at(sampling_rates(self.assign(centers), self.total_weight, count), rng))
         sample = self._like(self.drawn_by_weight(count, rng))
+        if self._block.rows.check and (count >= self.n_rows or any(True for _ in invalid_values(sample.table))):
+            self.check_values()
         sample._block.rows.parent = self._block.rows if count < self.n_rows else None
         return sample
 
@@ -332,9 +353,12 @@ class MemoryRows(Rows):
             table = dense(take(table, np.arange(table.n)), table.weights)
             compiled = CompiledMetric(self.metric, table)
         mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / compiled.cost_scale
-        return TileSurvey(
-            table, compiled, self._in_order(block.engine.labels), centers, mean_cost, block.cutoff, n_fixed
-        )
+        labels, count = self._in_order(block.engine.labels), max(_SURVEYED_EACH * len(centers), _LEAST_SURVEYED)
+        count = min(count, table.n // 4) if is_compact(table) else count  # a survey holds its rows in float32
+        if not self.sparse and (table.d >= _THINNED_FEATURES or is_compact(table)) and table.n > 2 * count:
+            rows, weights = self._draw_at(sampling_rates(step, self.total_weight, count), np.random.default_rng(0))
+            table, labels = self._stand_ins(rows, weights), labels[rows]
+        return TileSurvey(table, compiled, labels, centers, mean_cost, block.cutoff, n_fixed)
 
     def from_points(self, points: Floats, weights: Floats | None = None) -> Rows:
         narrow = self.compiled.euclidean and np.asarray(points).dtype == np.float32

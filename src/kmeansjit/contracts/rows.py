@@ -139,6 +139,10 @@ class Rows(ABC):
         """An array from the user, such as ``init``, in a form that NumPy reads. Only a device has to copy it."""
         return values
 
+    def check_values(self) -> None:
+        """Refuse invalid values now, if the request let that wait for the first assignment, which reads them anyway."""
+        return
+
     def expect(self, n_passes: int) -> None:
         """A hint that at most so many assignments are coming, so that preparing for more would not pay.
 
@@ -215,6 +219,8 @@ class Request(NamedTuple):
     size_min: int | tuple[int, ...] | None = None
     size_max: int | tuple[int, ...] | None = None
     memory_limit: int | None = None
+    may_defer_check: bool = False
+    """Whether the caller calls ``Rows.check_values`` before anything but ``expect``, ``sample`` and ``assign``."""
 
     def refuse(self, place: str, *options: str) -> None:
         """Raise if one of these options is not at its default. ``place`` says where the rows are."""

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kmeansjit.compiler import Array, Op, kernel
+from kmeansjit.compiler import Array, Op, kernel, stride_for, workers_for
 from kmeansjit.compiler.authored import formula, row_function
-from kmeansjit.compiler.buffers import frozen
+from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices, Metric
-from kmeansjit.costs.reference import Centers, cost_rows
+from kmeansjit.costs.reference import Centers, cost_rows, sum_squares
 from kmeansjit.costs.sparse import NORM_PARTS, SQUARED_ANY, measure_norms
 from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, term_cost, term_step, unary, unchanged
-from kmeansjit.data.table import NOTHING, Sparse, Table, dense, float_dtype, row_width
+from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, dense, float_dtype, row_width
 
 _WHOLE_ROW_WORK = 2000
 """A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
@@ -108,6 +108,14 @@ class CompiledMetric:
         cycles = 10 + row_width(table) * self.feature_work / 8
         cost_rows.using(self.cost.of_row).each(table.n, cycles, table, centers, labels, out := np.empty(table.n))
         return out
+
+    def total_cost(self, table: Table, centers: Centers, labels: Indices) -> float:
+        """The sum of ``costs``, but for rounding."""
+        if not (self.euclidean and isinstance(table, Dense)):
+            return float(self.costs(table, centers, labels).sum())
+        sums = np.empty(ceil_div(table.n, size := stride_for(cycles := 4 + table.d)))
+        sum_squares(len(sums), workers_for(table.n * cycles), table, centers, labels, size, sums)
+        return float(sums.sum())
 
     def distances(self, costs: Floats) -> Floats:
         """Turns reference costs, in place, into what ``transform`` gives."""

@@ -77,6 +77,17 @@ def cost_rows(cost: Op, i: int, worker: int, table: Table, centers: Centers, lab
     out[i] = cost(table, i, centers, labels[i])
 
 
+@kernel
+def sum_squares(part: int, worker: int, table: Dense, centers: Centers, labels: Array, size: int, out: Array) -> None:
+    """``out[part]`` becomes the summed squared distances of ``size`` unweighted rows, in whatever order is quickest."""
+    d, sums = table.d, simd.full(CHUNK, 0.0)
+    for i in range(part * size, min((part + 1) * size, table.n)):
+        for f in range(0, d, CHUNK):
+            gaps = row_chunk(table, i, f) - load_chunk(centers.values, labels[i] * d + f, d - f)
+            sums = simd.fma(gaps, gaps, sums)
+    out[part] = simd.sum_lanes(sums)
+
+
 @helper
 def nearest_in_tile(cost: Op, tiles: Array, t: int, centers: Centers, picks: Array, count: int) -> tuple[Lanes, Lanes]:
     """Each lane's first nearest of ``picks[:count]``, and its cost.

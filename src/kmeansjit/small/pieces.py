@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmeansjit.assign.boxes import FAN
-from kmeansjit.assign.dense import GRID, Ambiguous, quantize_grid, screen_tiles
+from kmeansjit.assign.dense import GRID, Ambiguous, Screen, quantize_grid, screen_tiles
 from kmeansjit.assign.direct import label_tiles
 from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
 from kmeansjit.assign.sparse import label_all, with_norms
@@ -120,10 +120,9 @@ def label_by_screen(k: int, problem: Problem) -> None:
     size = shared_stride(words.size + 64) if team.n_workers > 1 else len(tiles)
     rows = simd.allocate(arena, np.intp, team.n_workers, 2 * LANES)
     exact = simd.allocate(arena, np.float64, team.n_workers, d, LANES)
-    ambiguous = Ambiguous(rows, exact, problem.picks, simd.span(problem.labels, 0, 0), size)
-    centers, counts = Centers(values, none, none), simd.span(rows, 0, 0)
-    n_parts = (len(tiles) + size - 1) // size
-    share(team, n_parts, 1, screen_tiles, table, tiling, centers, codes, ambiguous, False, problem.labels, counts)
+    ambiguous = Ambiguous(rows, exact, problem.picks, simd.span(problem.labels, 0, 0))
+    screen = Screen(table, tiling, Centers(values, none, none), codes, ambiguous, False, problem.labels)
+    share(team, (len(tiles) + size - 1) // size, 1, screen_tiles, screen, size, simd.span(rows, 0, 0))
 
 
 @helper

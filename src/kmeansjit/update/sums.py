@@ -119,28 +119,22 @@ def _mark_moves(
     counts[stretch] = count
 
 
-@kernel
-def move_rows(
+@helper
+def move_stretch(
     prefetch: Op,
-    task: int,
-    worker: int,
     table: Table,
     labels: Array,
     sums: Sums,
     marks: Array,
-    moves: Array,
-    changed: Array,
-) -> None:
-    """Bring one part's sums, for one share of the clusters, in line with ``labels``.
-
-    ``changed`` (parts, shares) counts the rows that moved, unless ``marks`` from ``_mark_moves`` let it skip some. With
-    more than one share, the caller updates ``counted``.
-    ``moves`` is scratch for each worker: listing rows first lets them be fetched ahead of use.
-    """
-    shares, k, mine = changed.shape[1], sums.totals.shape[1], moves[worker]
-    part, share = task // shares, task % shares
-    low, high = k * share // shares, k * (share + 1) // shares
-    start, stop, n_changed = part * sums.part_rows, min((part + 1) * sums.part_rows, table.n), 0
+    mine: Array,
+    part: int,
+    start: int,
+    stop: int,
+    low: int,
+    high: int,
+) -> int:
+    """``move_rows`` for these rows of a part, and the clusters from ``low`` to ``high``. It counts the moved rows."""
+    k, n_changed = sums.totals.shape[1], 0
     wanted = -1 << _bit_of(low, k) & ~(-2 << _bit_of(high - 1, k))
     while start < stop:
         count = 0
@@ -151,7 +145,7 @@ def move_rows(
             after, before = load_chunk(labels, start, stop - start), load_chunk(sums.counted, start, stop - start)
             moved = simd.bits(after != before)
             n_changed += simd.count_bits(moved)
-            if shares > 1:
+            if high - low < k:
                 joining = simd.bits(after >= low) & simd.bits(after < high)
                 moved &= joining | (simd.bits(before >= low) & simd.bits(before < high))
             while moved:
@@ -172,9 +166,36 @@ def move_rows(
                 if sign < 0 or sums.counted[i] < 0:
                     break
                 j, sign = sums.counted[i], -1.0
-            if shares == 1:
+            if high - low == k:
                 sums.counted[i] = labels[i]
-    changed[part, share] = n_changed
+    return n_changed
+
+
+@kernel
+def move_rows(
+    prefetch: Op,
+    task: int,
+    worker: int,
+    table: Table,
+    labels: Array,
+    sums: Sums,
+    marks: Array,
+    moves: Array,
+    changed: Array,
+) -> None:
+    """Bring one part's sums, for one share of the clusters, in line with ``labels``.
+
+    ``changed`` (parts, shares) counts the rows that moved, unless ``marks`` from ``_mark_moves`` let it skip some. With
+    more than one share, the caller updates ``counted``.
+    ``moves`` is scratch for each worker: listing rows first lets them be fetched ahead of use.
+    """
+    shares, k = changed.shape[1], sums.totals.shape[1]
+    part, share = task // shares, task % shares
+    start, low, high = part * sums.part_rows, k * share // shares, k * (share + 1) // shares
+    stop = min(start + sums.part_rows, table.n)
+    changed[part, share] = move_stretch(
+        prefetch, table, labels, sums, marks, moves[worker], part, start, stop, low, high
+    )
 
 
 @helper
@@ -302,16 +323,24 @@ class ClusterSums:
         anchors[:, :d] = centers[: len(anchors)]
         offsets, totals = aligned((n_parts, k, width), float, zeroed=True), np.zeros((n_parts, k, TOTALS))
         totals[0, :, DEPARTURES] = 1  # the first anchors need not be rows
-        self.table, self._sums = table, Sums(offsets, totals, anchors, np.full(table.n, -1, np.int32), part_rows)
+        self.table, self.state = table, Sums(offsets, totals, anchors, np.full(table.n, -1, np.int32), part_rows)
         self._move_rows = move_rows.using(prefetch_row)
         self._row_cycles, self._n_moved = 20 + row_width(table), table.n
         self._most_workers = workers_for(table.n * self._row_cycles)
-        self._moves = np.empty((self._most_workers, _LISTED_MOVES), np.intp)
-        self._spare = np.empty(0, np.int32)
+        self.is_empty = True
+        self._spare, self._in_line = np.empty(0, np.int32), False
         self._report_cycles = 40 + width * (n_parts + 3) / 2
 
+    @staticmethod
+    def move_lists(n_workers: int) -> Indices:
+        return np.empty((n_workers, _LISTED_MOVES), np.intp)
+
+    def moved_already(self, count: int) -> None:
+        """Another kernel has brought ``state`` in line with the labels of the next ``update``, moving so many rows."""
+        self._n_moved, self._in_line = count, True
+
     def _move(self, labels: Indices) -> int:
-        table, sums, (n_parts, k, _) = self.table, self._sums, self._sums.totals.shape
+        table, sums, (n_parts, k, _) = self.table, self.state, self.state.totals.shape
         n_workers = min(workers_for(table.n / 4 + self._n_moved * self._row_cycles), self._most_workers)
         changed = np.empty((n_parts, count_shares(n_workers, n_parts, k, int(row_width(table)))), np.intp)
         marks, counts = np.empty(ceil_div(table.n, _MARKED_ROWS) * (changed.size > n_parts), np.intp), changed[:, 0]
@@ -321,26 +350,26 @@ class ClusterSums:
                 np.empty(ceil_div(table.n, _MARKING_STRETCH), np.intp),
             )
             _mark_moves.each(len(counts), _MARKING_STRETCH, labels, sums.counted, k, marks, copy, counts)
-            self._sums, self._spare = sums._replace(counted=copy), sums.counted
-        self._move_rows(changed.size, n_workers, table, labels, sums, marks, self._moves, changed)
+            self.state, self._spare = sums._replace(counted=copy), sums.counted
+        self._move_rows(changed.size, n_workers, table, labels, sums, marks, self.move_lists(n_workers), changed)
         return sum(counts.tolist())
 
     def _report(self, centers: Floats) -> tuple[Floats, Floats]:
         means, report = np.empty(centers.shape), np.empty((REPORTS, len(centers)))
-        report_clusters.each(len(centers), self._report_cycles, self._sums, centers, means, report)
+        report_clusters.each(len(centers), self._report_cycles, self.state, centers, means, report)
         return sealed(means), report
 
     def update(self, labels: Indices, centers: Floats) -> tuple[bool, Floats, Floats]:
         """Whether any row moved, the means, and the report of ``report_clusters``."""
-        self._n_moved = self._move(labels)
-        means, report = self._report(centers)
+        self._n_moved, self._in_line = self._n_moved if self._in_line else self._move(labels), False
+        (means, report), self.is_empty = self._report(centers), False
         if np.count_nonzero(report[STALE]):
-            restart_clusters(1, 1, self.table, self._sums, report[STALE], np.full(len(centers), -1))
+            restart_clusters(1, 1, self.table, self.state, report[STALE], np.full(len(centers), -1))
             self._move(labels)
             means, report = self._report(centers)
         return self._n_moved > 0, means, report
 
     def renumber(self, order: Indices, rank: Indices) -> None:
-        offsets, totals, anchors, counted, _ = self._sums
+        offsets, totals, anchors, counted, _ = self.state
         offsets[:], totals[:], anchors[:] = offsets[:, order], totals[:, order], anchors[order[: len(anchors)]]
-        self._sums = self._sums._replace(counted=gathered(np.concatenate([[-1], rank], dtype=np.int32), counted + 1))
+        self.state = self.state._replace(counted=gathered(np.concatenate([[-1], rank], dtype=np.int32), counted + 1))

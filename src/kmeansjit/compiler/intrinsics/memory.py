@@ -14,6 +14,8 @@ from kmeansjit.compiler.target import FEATURES, REGISTER_BYTES
 
 HALF, BRAIN = np.dtype([("half", np.uint16)]), np.dtype([("brain", np.uint16)])
 """Numba has no float16 or bfloat16 on the CPU, so such arrays are viewed as these. Loads widen them to float32."""
+CONVERTS_HALVES = "f16c" in FEATURES
+"""Whether the CPU converts float16. Only then can kernels store it."""
 
 
 def _stored_type(array: Any) -> types.Type:
@@ -35,13 +37,21 @@ def _widened(builder: Any, array: Any, layer: Any) -> Any:
     word = builder.zext(layer, ints)
     if "brain" in array.dtype.fields:
         return builder.bitcast(builder.shl(word, ints(16)), floats)
-    if "f16c" in FEATURES:
+    if CONVERTS_HALVES:
         return builder.fpext(builder.bitcast(layer, ir.VectorType(ir.HalfType(), layer.type.count)), floats)
     magnitude = builder.shl(builder.and_(word, ints(0x7FFF)), ints(13))
     finite = builder.bitcast(builder.fmul(builder.bitcast(magnitude, floats), floats(2.0**112)), ints)
     special = builder.icmp_unsigned(">=", magnitude, ints(0x7C00 << 13))
     magnitude = builder.select(special, builder.or_(magnitude, ints(0x7F800000)), finite)
     return builder.bitcast(builder.or_(magnitude, builder.shl(builder.and_(word, ints(0x8000)), ints(16))), floats)
+
+
+def _narrowed(builder: Any, array: Any, layer: Any, dtype: types.Type) -> Any:
+    """A layer of this dtype, as the array stores it."""
+    if not isinstance(array.dtype, types.Record):
+        return cast(builder, layer, dtype, array.dtype)
+    halves = builder.fptrunc(cast(builder, layer, dtype, types.float32), ir.VectorType(ir.HalfType(), layer.type.count))
+    return builder.bitcast(halves, ir.VectorType(ir.IntType(16), layer.type.count))
 
 
 def _pointers(context: Any, builder: Any, array: Any, value: Any, at: Any, offsets: Any, count: Any = 1) -> list[Any]:
@@ -129,7 +139,11 @@ def write(array: Any, at: Any, scalar: Any) -> Definition:
 
     def emit(context: Any, builder: Any, value: Any, offset: Any, element: Any) -> None:
         pointer = _pointers(context, builder, array, value, at, offset)[0]
-        builder.store(context.cast(builder, element, scalar, array.dtype), pointer)
+        if isinstance(array.dtype, types.Record):
+            element = builder.extract_element(_narrowed(builder, array, splat(builder, element, 1), scalar), INT32(0))
+        else:
+            element = context.cast(builder, element, scalar, array.dtype)
+        builder.store(element, pointer)
 
     return types.none, emit
 
@@ -142,7 +156,7 @@ def store(array: Any, at: Any, vector: Any) -> Definition:
         apart = isinstance(at, types.UniTuple)
         places = _pointers(context, builder, array, value, at, offset, vector.lanes * (1 if apart else vector.depth))
         for position, layer in enumerate(layers_of(context, builder, vector, stored, vector)):
-            layer = cast(builder, layer, vector.dtype, array.dtype)
+            layer = _narrowed(builder, array, layer, vector.dtype)
             pointer = builder.bitcast(places[position * apart], layer.type.as_pointer())
             builder.store(layer, pointer if apart else builder.gep(pointer, [INT32(position)]), align=1)
 

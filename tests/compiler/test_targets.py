@@ -32,7 +32,9 @@ def test_the_engines_are_exact_on(cpu, features):
 
 
 def test_the_oracle_table_holds_without_the_adapter():
-    run_again("oracle", options=["-k", "test_a_fit_is_the_oracles and float32"], KMEANSJIT_UNTESTED_NUMBA="1")
+    """Each engine and holder, and a plugin's term. The other metrics compile the same code with another formula."""
+    cells = "test_a_fit_is_the_oracles and float32 and (euclidean or manhattan)"
+    run_again("oracle", options=["-k", cells], KMEANSJIT_UNTESTED_NUMBA="1")
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,17 @@ def test_narrow_rows_are_never_copied_whole_to_floats(dtype, k, metric):
     for call in (
         lambda: kmeans(X, k, **options),
         lambda: kmeans(X, k, metric=metric, effort="draft", random_state=0),
-        lambda: kmeans(X, 3 * k, metric=metric, max_iter=3, random_state=0),
         lambda: result.predict(X),
         lambda: result.nearest(X, 2),
     ):
         assert peak_bytes(call) < 0.9 * 4 * X.size
+
+
+@pytest.mark.parametrize("k", [12, 400])
+def test_refinement_copies_only_a_part_of_narrow_rows(k):
+    X = np.tile((8 * blobs(40_000, 96, 20, spread=2)).astype(np.int8), (4, 1))
+    X[:, 0] = np.arange(len(X)) // 40_000
+    assert peak_bytes(lambda: kmeans(X, k, max_iter=3, random_state=0)) < 0.9 * 4 * X.size
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

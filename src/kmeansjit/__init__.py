@@ -9,6 +9,7 @@ from kmeansjit.api import FewDistinctRowsWarning, kmeans, kmeans_plusplus
 from kmeansjit.builtin.plugin import hookimpl
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import Metric, Seeder
+from kmeansjit.data.categories import IdentifierWarning
 from kmeansjit.many import kmeans_many
 from kmeansjit.many_result import ManyResults, load
 from kmeansjit.registry import register, unregister
@@ -22,6 +23,7 @@ __all__ = [
     "BisectingKMeans",
     "Choice",
     "FewDistinctRowsWarning",
+    "IdentifierWarning",
     "KMeans",
     "ManyResults",
     "Metric",

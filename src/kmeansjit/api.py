@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kmeansjit import options
 from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
-from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.arrays import is_sparse
+from kmeansjit.data.categories import coded
 from kmeansjit.data.subsets import take
 from kmeansjit.data.table import table_of
 from kmeansjit.options import DEFAULT_TOL, Options
@@ -50,7 +53,8 @@ def kmeans(
     Args:
         sample_weight: one non-negative weight for each row. A row of weight 0 only gets a label.
         metric: a name or a ``Metric``.
-        init: a seeder's name, a ``Seeder``, a function as scikit-learn takes it, or an array of centers.
+        init: a seeder's name, a ``Seeder``, a function as scikit-learn takes it, an array of centers, or an
+            earlier ``Result`` or fitted estimator, whose clusters keep their numbers.
         stop: a rule's name, a function of a ``Progress``, a ``TimeLimit``, or a list of them.
         refine: a refiner's name, a refiner, or None for plain Lloyd.
         effort: ``"draft"``, ``"standard"`` or ``"thorough"``; fills in whatever is left on ``"auto"``.
@@ -63,7 +67,7 @@ def kmeans(
         verbose: show a progress bar.
         copy_x: has no effect, because ``X`` is never modified.
         trim: this share of the weight, the costliest, gets the label -1 and moves no center.
-        nan_policy: ``"raise"``, or ``"omit"`` to give rows with NaN the label -1.
+        nan_policy: ``"raise"``, ``"omit"`` to give rows with NaN the label -1, or ``"mask"`` to use what they have.
         size_min: the fewest rows in a cluster, or in each of them.
         size_max: the most rows in a cluster, or in each of them.
         memory_limit: bytes. Larger data is read in blocks, on every pass.
@@ -99,4 +103,6 @@ def kmeans_plusplus(
         indices = input_rows[indices]
     if is_sparse(X):
         return X.tocsr()[indices].toarray().astype(rows.dtype), indices
-    return take(table_of(as_matrix(rows.on_host(X), as_stored=True)), indices).astype(rows.dtype), indices
+    return take(table_of(np.asarray(coded(rows.on_host(X), rows.metric, as_stored=True)[0])), indices).astype(
+        rows.dtype
+    ), indices

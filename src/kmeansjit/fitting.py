@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit import describing, driver, options
+from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.centers import Medoid
 from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Rows, Tree
-from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.binding import unbound
+from kmeansjit.data.categories import coded
 from kmeansjit.data.frames import feature_names
 from kmeansjit.options import Options
 from kmeansjit.planning import plan_of, schedule_of
@@ -41,12 +44,19 @@ class Fit(NamedTuple):
 
     def result(self, run: driver.Run, outcome: driver.Outcome, tree: Tree | None = None) -> Result:
         (X, given, rows, *_), history = self, run.history
+        metric, medoids = unbound(rows.metric), None
+        if isinstance(metric.center, Medoid) and isinstance(rows, MemoryRows):
+            medoids = rows.medoids(outcome.centers)
+            if metric.decode and tree is None:  # decoding gives a row back only to within rounding
+                exact = np.where(medoids[:, None] < 0, outcome.shown, coded(X, metric, sparse_frames=False)[0][medoids])
+                outcome = driver.publish(rows, outcome.centers, exact)._replace(order=outcome.order)
         if given.keep_centers:
             kept = (rows.metric.decoded(np.asarray(line.centers)[outcome.order]) for line in history)
             history = [line._replace(centers=centers) for line, centers in zip(history, kept, strict=True)]
         return Result(
-            centers=outcome.shown,
-            metric=rows.metric,
+            centers=rows.metric.matrix[medoids] if metric.precomputed else outcome.shown,  # type: ignore[attr-defined]
+            metric=metric,
+            medoids=medoids,
             labels=rows.labels(outcome.centers),
             inertia=outcome.step.inertia,
             sizes=rows.sizes(outcome.centers),
@@ -58,12 +68,14 @@ class Fit(NamedTuple):
             history=history,
             costs=rows.costs(outcome.centers) if given.keep_costs else None,
             feature_names=feature_names(X),
-            scales=np.empty(0) if rows.sparse else describing.feature_scales(rows),
+            scales=np.empty(0) if rows.sparse or metric.precomputed else describing.feature_scales(rows),
             cutoff=rows.cutoff,
             nan_policy=given.nan_policy,
             tree=tree,
             n_threads=given.n_threads,
-            fingerprint=fingerprint(as_matrix(X, False, as_stored=True)) if given.has_size_limits else None,
+            fingerprint=fingerprint(coded(X, metric, sparse_frames=False, as_stored=True)[0])
+            if given.has_size_limits
+            else None,
         )
 
 

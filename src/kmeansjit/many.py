@@ -28,6 +28,7 @@ from kmeansjit.small.sampled import fit_sampled
 from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster
 from kmeansjit.small.spans import Spanned, spanned, spans_of
 from kmeansjit.small.uniterated import label_many
+from kmeansjit.starts import given_centers
 from kmeansjit.storage import BY_PROBLEM
 
 _LEAST_SHARING = 16
@@ -68,7 +69,7 @@ class _Gathering:
         starts = []
         for i in range(self.b if self.init_by_problem else 1):
             with self.problems.grouping.naming(i):
-                starts.append(options.given_centers(init[i] if self.init_by_problem else init, rows, self.k, names))
+                starts.append(given_centers(init[i] if self.init_by_problem else init, rows, self.k, names))
         return frozen(np.array(starts).reshape(-1))
 
     def _planned(self, given: Options, present: Indices | None) -> tuple[Recipe, Plan, Floats] | None:
@@ -229,7 +230,11 @@ def kmeans_many(
     """
     if unknown := others.keys() - ({*Options._fields, "copy_x"} - {"takes_nan_policy"}):
         raise TypeError(f"kmeans_many() got an unexpected keyword argument {min(unknown)!r}")
-    given, held = Options.of({"nan_policy": "raise", "n_clusters": n_clusters} | others), problems_of(problems, by)
+    given = Options.of({"nan_policy": "raise", "n_clusters": n_clusters} | others)
+    if (metric := options.metric_of(given.metric)).takes_categories or metric.precomputed or given.nan_policy == "mask":
+        what = 'nan_policy="mask"' if given.nan_policy == "mask" else f"the metric {metric.name or metric!r}"
+        raise ValueError(f"kmeans_many does not take {what}; call kmeans for each problem")
+    held = problems_of(problems, by)
     gathering = _Gathering(held, held.grouping.weights(sample_weight), given)
     with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose, gathering.b) as bar:
         gathering.together(bar)

@@ -1,15 +1,18 @@
 """Built-in metrics that take parameters, registered ones as objects, and their functions for other targets."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 from numpy.typing import ArrayLike
 
-from kmeansjit.builtin.maps import whitening
+from kmeansjit.builtin.maps import fit_mixed, whitening
 from kmeansjit.compiler.authored import jitted
 from kmeansjit.contracts import Metric
 from kmeansjit.registry import named_metric as named
+from kmeansjit.registry import with_medoids
 
-__all__ = ["jitted", "mahalanobis", "minkowski", "named"]
+__all__ = ["jitted", "mahalanobis", "medoids", "minkowski", "mixed", "named"]
 
 
 def minkowski(p: float) -> Metric:
@@ -22,3 +25,50 @@ def minkowski(p: float) -> Metric:
 def mahalanobis(covariance: ArrayLike) -> Metric:
     """With a known covariance. The name ``"mahalanobis"`` estimates it from the data."""
     return named("mahalanobis").with_params(whitening(0.0, covariance))
+
+
+def mixed(category_weight: float = 1.0) -> Metric:
+    """k-prototypes (Huang, 1998), for tables with numbers beside text, categorical and Boolean columns.
+
+    Parameters
+    ----------
+    category_weight : float, default 1
+        What each category that differs adds to a row's summed squared z-scores.
+
+    Returns
+    -------
+    Metric
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> rows = [[1.0, "red"], [2.0, "blue"], [3.0, "red"], [4.0, "blue"], [2.5, "red"]]
+    >>> kmeans(rows, 2, metric=mixed(category_weight=10)).labels.tolist()
+    [0, 1, 0, 1, 0]
+    """
+    if not 0 <= category_weight < math.inf:
+        raise ValueError(f"category_weight must be finite and at least 0, not {category_weight}")
+    return replace(named("mixed"), fit=partial(fit_mixed, category_weight=float(category_weight)))
+
+
+def medoids(metric: str | Metric) -> Metric:
+    """The same costs, with rows as the centers: k-medoids.
+
+    Parameters
+    ----------
+    metric : str or Metric
+        A row's cost stays what it was, so that of ``"euclidean"`` is squared. ``"geometric"`` is plain distance.
+
+    Returns
+    -------
+    Metric
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> kmeans([[0.0], [1.0], [5.0], [20.0]], 2, metric=medoids("manhattan")).medoids.tolist()
+    [1, 3]
+    """
+    if not isinstance(metric, str | Metric):
+        raise TypeError(f"medoids takes a metric's name or a Metric, not {metric!r}")
+    return with_medoids(named(metric) if isinstance(metric, str) else metric)

@@ -14,17 +14,16 @@ from kmeansjit.assign.assigner import ALGORITHMS
 from kmeansjit.builtin.centers import CENTER_RULES, center_rule
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
-from kmeansjit.data.arrays import as_matrix, is_sparse, numbers
+from kmeansjit.data.arrays import is_sparse, numbers
+from kmeansjit.data.categories import coded
 from kmeansjit.data.checks import MissingValueError
-from kmeansjit.data.dataset import NO_DIRECTION, outside_domain
-from kmeansjit.data.frames import column_labels, column_order
-from kmeansjit.registry import catalog, is_registered, lookup, manager, named_metric
+from kmeansjit.data.frames import column_labels
+from kmeansjit.registry import is_metric_name, is_registered, lookup, manager, named_metric
+from kmeansjit.starts import given_centers
 
 _SEEDS = 2**63 - 25
 _NO_LIMIT = 2**40
 """More than any table's rows, and small enough to sum."""
-_UNCHANGED = 1e-6
-"""A center that encoding and decoding move by less than this share has only been rounded."""
 DEFAULT_TOL = 1e-4
 """It ends within about 0.1% of the inertia that ``tol=0`` reaches; ten times as much can lose over 1%."""
 
@@ -134,7 +133,7 @@ def metric_of(metric: Any) -> Metric:
 def _resolved(metric: Metric) -> Metric:
     if isinstance(metric.center, str):
         one_of("center", metric.center, CENTER_RULES)
-    name = None if metric.name in catalog("metric") and not is_registered(metric) else metric.name
+    name = None if is_metric_name(metric.name) and not is_registered(metric) else metric.name
     return dataclasses.replace(metric, center=center_rule(metric.center), name=name)
 
 
@@ -158,7 +157,9 @@ def advising(given: Options) -> Iterator[None]:
     try:
         yield
     except MissingValueError as error:
-        advice = ', or pass nan_policy="omit" to skip such rows' * given.takes_nan_policy
+        advice = (
+            ', or pass nan_policy="omit" to skip such rows or "mask" to use what they have' * given.takes_nan_policy
+        )
         raise ValueError(f"{error}{advice}") from None
 
 
@@ -171,7 +172,7 @@ def rows_of(X: Any, sample_weight: Any, given: Options, may_defer_check: bool = 
         metric_of(given.metric),
         n_clusters := whole_number("n_clusters", given.n_clusters),
         one_of("algorithm", given.algorithm, ALGORITHMS),
-        one_of("nan_policy", given.nan_policy, ("raise", "omit")),
+        one_of("nan_policy", given.nan_policy, ("raise", "omit", "mask")),
         trim,
         _size_limit("size_min", given.size_min, 0, n_clusters),
         _size_limit("size_max", given.size_max, 1, n_clusters),
@@ -188,52 +189,6 @@ def rows_of(X: Any, sample_weight: Any, given: Options, may_defer_check: bool = 
     if n_free > rows.n_rows and n_free > (n := getattr(rows, "n_input_rows", rows.n_rows)):
         raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}: X has too few rows")
     return rows
-
-
-def _as_floats(centers: Any, rows: Rows, name: str) -> Floats:
-    return numbers(centers.toarray() if is_sparse(centers) else rows.on_host(centers), name).astype(np.float64)
-
-
-def given_centers(
-    init: Any, rows: Rows, n_clusters: int, columns: tuple[Any, ...] | None = None, name: str = "init"
-) -> Floats:
-    """Centers from a user, checked and encoded. A DataFrame is matched with the labels of the ``columns`` of X."""
-    centers = _as_floats(init, rows, name)
-    if centers.ndim != 2 or len(centers) != n_clusters:
-        raise ValueError(f"{name} has shape {centers.shape}, not one row for each of {n_clusters} clusters")
-    centers = centers[:, column_order(init, columns, name)]
-    if not (finite := np.isfinite(centers).all(axis=1)).all():
-        raise ValueError(f"{name} has NaN or infinity in row {finite.argmin()}")
-    shape, centers = centers.shape, rows.metric.encoded(centers).astype(np.float64, copy=False)
-    if centers.shape[1] != rows.n_features:
-        raise ValueError(f"{name} has shape {shape}, which does not match the features of X")
-    if not (finite := np.isfinite(centers).all(axis=1)).all():
-        raise outside_domain(rows.metric, int(finite.argmin()), name)
-    if rows.metric.unit_rows:
-        if not (peaks := np.abs(centers).max(axis=1, keepdims=True)).all():
-            raise ValueError(f"row {peaks.argmin()} of {name} has no direction: {NO_DIRECTION}")
-        centers /= peaks
-        centers /= np.linalg.norm(centers, axis=1, keepdims=True)
-    return centers
-
-
-def fixed_centers(given: Options, rows: Rows, X: Any) -> Any:
-    """As the result will have them: as given, in its dtype, unless the metric must change them, as to unit length."""
-    encoded = given_centers(given.fixed, rows, given.n_fixed, columns := column_labels(X), "fixed")
-    shown, own = rows.metric.decoded(encoded), _as_floats(given.fixed, rows, "fixed")
-    own = own[:, column_order(given.fixed, columns, "fixed")]
-    same = shown.shape == own.shape and np.abs(shown - own).max() <= _UNCHANGED * np.abs(own).max()
-    with np.errstate(over="ignore"):
-        if not np.isfinite(shown := (own if same else shown).astype(rows.dtype)).all():
-            raise ValueError(f"fixed has a value too large for the {rows.dtype} centers of this X")
-    return shown
-
-
-def start_beside(init: Any, fixed: Floats, n_clusters: int, rows: Rows, X: Any) -> Floats:
-    """The encoded ``fixed`` centers, and then those of an ``init`` that has the free ones, or all."""
-    n_free = n_clusters - len(fixed)
-    count = n_clusters if len(_as_floats(init, rows, "init")) == n_clusters else n_free
-    return np.vstack([fixed, given_centers(init, rows, count, column_labels(X))[count - n_free :]])
 
 
 def is_array(init: Any) -> bool:
@@ -254,7 +209,8 @@ def seeder_of(init: Any, X: Any, whole: bool = True) -> Seeder:
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
         state = np.random.RandomState(rng.integers(2**31 - 1))
-        shown = (as_matrix(rows.on_host(X), rows.sparse) if whole else rows.matrix()).astype(rows.dtype)
+        shown = coded(rows.on_host(X), rows.metric, sparse_frames=rows.sparse)[0] if whole else rows.matrix()
+        shown = (shown if is_sparse(shown) else np.asarray(shown)).astype(rows.dtype)
         return given_centers(init(shown, n_clusters, random_state=state), rows, n_clusters, column_labels(X))
 
     return Seeder(seed)

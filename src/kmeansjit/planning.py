@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kmeansjit import options
+from kmeansjit import options, starts
 from kmeansjit.assign.assigner import ENGINES
 from kmeansjit.assign.probed import PROBED_CLUSTERS
 from kmeansjit.backends.memory import MemoryRows
@@ -17,6 +17,7 @@ from kmeansjit.builtin.centers import Mean
 from kmeansjit.builtin.compiled import quick_search, recipe_of
 from kmeansjit.builtin.fixed import beside
 from kmeansjit.builtin.line import has_line_optimum, line_optimum
+from kmeansjit.builtin.pam import has_medoids
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING, crawl
 from kmeansjit.builtin.swaps import FEW_CLUSTERS
@@ -55,6 +56,7 @@ EFFORTS = {
     "standard": _Effort(256, 16_384, 3e-3, "k-means++", 2.5e9, 3e-4, "swap", 2**22, "crawl", 2.5e6, 6),
     "thorough": _Effort(1024, 65_536, 1e-3, "k-means++", math.inf, 1e-4, "long-swap", math.inf, "exact", 0, 32),
 }
+_MEDOID_REFINERS: dict[str | None, str] = {"swap": "pam", "long-swap": "long-pam"}
 _RESTARTS = 10
 """scikit-learn's number for random starts."""
 _FEW_RESTARTS = 3
@@ -128,7 +130,7 @@ class _Auto:
         self.sized = given.has_size_limits
         # Trials among a few clusters cost as much as restarts, and their means seldom suit a cost of whole rows.
         few = rows.metric.distance is not None and given.n_clusters <= FEW_CLUSTERS
-        self.restarts_instead = few and options.is_auto(given.refine)
+        self.restarts_instead = few and not has_medoids(rows) and options.is_auto(given.refine)
         self.refine = self._refine() if options.is_auto(given.refine) else given.refine
         many = given.n_clusters >= PROBED_CLUSTERS and rows.n_features >= _PROBED_FEATURES
         probes = rows.metric.is_euclidean and not rows.sparse and rows.offers("sample")
@@ -145,6 +147,8 @@ class _Auto:
             and not (given.trim or self.sized or given.n_fixed)
         ):
             return "line"
+        if has_medoids(rows):
+            return _MEDOID_REFINERS.get(self.effort.refiner)
         too_large = given.n_clusters * rows.n_features > self.effort.most_refined
         possible = rows.offers("survey") or (rows.offers("sample") and not rows.one_block)
         return self.effort.refiner if possible and not too_large and not self.restarts_instead else None
@@ -214,6 +218,8 @@ class _Auto:
         """For the last run and for the rough ones, and whether the last is over all rows."""
         rough = schedule._replace(rules=SLOWING, tol=self.effort.rough_tol, keep_centers=False, stride=STRIDE)
         finish = not self.draft or (self.sized and not self.approximate)
+        if self.refine in _MEDOID_REFINERS.values():  # swaps soon undo what more iterations find
+            rough = rough._replace(max_iter=1)
         if self.approximate:
             rough = rough._replace(refill=False)
             schedule = schedule._replace(refill=False)
@@ -240,12 +246,15 @@ def plan_of(given: Options, schedule: Schedule, rows: Rows, X: Any, small: bool 
     auto = _Auto(given, rows, small)
     schedule, rough, finish = auto.schedules(schedule)
     seeder, refiner = options.seeder_of(auto.init(), X, rows.one_block), options.refiner_of(auto.refine)
-    reseeder, fixed = auto.reseeder(), options.fixed_centers(given, rows, X) if schedule.n_fixed else None
+    reseeder, fixed = (
+        auto.reseeder(),
+        starts.fixed_centers(given.fixed, given.n_fixed, rows, X) if schedule.n_fixed else None,
+    )
     if fixed is not None:
         encoded = np.array(rows.metric.restored(fixed), float)
         seeder, reseeder = beside(seeder, encoded), reseeder and beside(reseeder, encoded)
         if auto.from_array:
-            seeder = Seeder(lambda own, k, _: options.start_beside(given.init, encoded, k, own, X))
+            seeder = Seeder(lambda own, k, _: starts.start_beside(given.init, encoded, k, own, X))
     reserved = _MOST_RESERVED if auto.sized else _LEAST_RESERVED if auto.sample_size and finish else 0.0
     return Plan(
         given.n_clusters,

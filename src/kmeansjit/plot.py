@@ -6,9 +6,11 @@ import numpy as np
 
 from kmeansjit.analysis import Choice, silhouette_samples
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.arrays import as_matrix, is_sparse
-from kmeansjit.data.frames import column_order
-from kmeansjit.describing import names_of
+from kmeansjit.data.arrays import is_sparse
+from kmeansjit.data.categories import Coded, category_mask, coded
+from kmeansjit.data.frames import with_columns
+from kmeansjit.describing import contrasts, names_of, value_of
+from kmeansjit.options import whole_number
 from kmeansjit.result import Result, fingerprint
 
 try:
@@ -18,11 +20,12 @@ try:
 except ImportError as error:
     raise ImportError('kmeansjit.plot needs matplotlib: pip install "kmeansjit[plot]"') from error
 
-__all__ = ["animation", "choice", "clusters", "convergence", "silhouettes"]
+__all__ = ["animation", "choice", "clusters", "convergence", "profiles", "silhouettes"]
 
 MOST_POINTS = 5000
 _MOST_VALUES = 1 << 24
 _MOST_NUMBERED = 30
+_MOST_WRITTEN, _LONGEST_TEXT = 300, 14
 
 
 def _result(model: Any) -> Result:
@@ -41,26 +44,32 @@ def _colors(labels: Indices, k: int) -> Any:
 
 
 def _sample(result: Result, X: Any, most: int) -> tuple[Floats, Indices]:
-    """Dense rows without NaN, with their columns in the fit's order, and their labels."""
-    matrix, columns = as_matrix(X, result.metric.takes_sparse), column_order(X, result.feature_names, "X")
-    n, d = matrix.shape
+    """Dense rows with the fit's columns, and their labels. Masked gaps take the center's values, and others are out."""
+    X, metric = with_columns(X, result.feature_names), result.metric
+    n, d = (matrix := coded(X, metric, sparse_frames=metric.takes_sparse)[0]).shape
     rows = np.sort(np.random.default_rng(0).choice(n, min(n, most, _MOST_VALUES // d + 2), replace=False))
-    chosen = matrix[rows][:, columns]
-    points = (chosen.toarray() if is_sparse(chosen) else chosen).astype(float)
-    fitted = result.fingerprint and not is_sparse(matrix) and fingerprint(matrix[:, columns]) == result.fingerprint
+    points = np.array(chosen.toarray() if is_sparse(chosen := matrix[rows]) else chosen, float)
+    fitted = result.fingerprint and not is_sparse(matrix) and fingerprint(matrix) == result.fingerprint
     labels = result.labels[rows] if fitted else result.predict(chosen)
-    return points[whole := ~np.isnan(points).any(axis=1)], labels[whole]
+    if result.nan_policy == "mask":
+        points = np.where(np.isnan(points) & (labels >= 0)[:, None], result.centers[labels], points)
+    return points[whole := ~np.isnan(points).any(axis=1)].view(Coded), labels[whole]
 
 
 class _View:
-    """Two features as they are; more on the principal components of the rows, in the metric's space."""
+    """Two features as they are; more on the principal components of the rows, in the metric's space.
+
+    There, each of the centers' categories has an axis of its own.
+    """
 
     def __init__(self, result: Result, points: Floats) -> None:
         self._metric, d, names = result.metric, points.shape[1], names_of(result)
         self._basis: Floats | None = None
         self._columns = [1, 0] if self._metric.name == "haversine" else list(range(min(d, 2)))
         self.titles = [names[f] for f in self._columns] + ["cluster"] * (d == 1)
-        if d > 2:
+        marks = category_mask(self._metric)
+        self._levels = {f: np.unique(result.centers[:, f]) for f in np.flatnonzero(marks).tolist()}
+        if d > 2 or self._levels:
             gaps = self._mapped(points, rows=True)
             self._origin = gaps.mean(axis=0)
             gaps -= self._origin
@@ -73,6 +82,9 @@ class _View:
 
     def _mapped(self, points: Floats, rows: bool) -> Floats:
         points = np.array(self._metric.encoded(points) if rows else self._metric.restored(points), float)
+        if self._levels:
+            indicators = [(points[:, f, None] == levels) * 0.5**0.5 for f, levels in self._levels.items()]
+            points = np.hstack([np.delete(points, list(self._levels), axis=1), *indicators, np.zeros((len(points), 1))])
         lengths = np.linalg.norm(points, axis=1, keepdims=True) if self._metric.unit_rows else np.ones((1, 1))
         return points / np.where(lengths > 0, lengths, 1)
 
@@ -100,6 +112,48 @@ def clusters(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS)
     marks = _draw(result, X, ax, most_points)[3]
     for j, place in enumerate(marks.get_offsets() if len(result.centers) <= _MOST_NUMBERED else []):
         ax.annotate(str(j), place, ha="center", va="center_baseline", fontsize=8, zorder=4)
+    return ax
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, np.floating):
+        return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+    return text if len(text := str(value)) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+
+
+def profiles(model: Any, ax: Any = None, most_features: int = 12) -> Any:
+    """What sets each cluster apart: a grid of the centers' values, colored by how far each is from the overall mean.
+
+    Parameters
+    ----------
+    model : Result or fitted estimator
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on new axes.
+    most_features : int, default 12
+        Of more features, those in which the clusters differ most are shown.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    result, most = _result(model), whole_number("most_features", most_features)
+    if result.metric.precomputed:
+        raise ValueError("precomputed costs have no features to show; use plot.clusters")
+    gaps, names, k = contrasts(result), names_of(result), len(result.centers)
+    shown = np.sort(np.argsort(-np.abs(gaps).max(axis=0), kind="stable")[:most])
+    size = min(3 + 1.1 * k, 16), 1.6 + 0.4 * len(shown)
+    ax = pyplot.subplots(layout="constrained", figsize=size)[1] if ax is None else ax
+    reach = float(np.abs(gaps := gaps[:, shown]).max()) or 1.0
+    image = ax.imshow(gaps.T, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="deviations from the mean" if len(result.scales) else "gap from the mean")
+    for j, row in np.ndindex(gaps.shape if gaps.size <= _MOST_WRITTEN else (0, 0)):
+        text, color = _written(value_of(result, j, shown[row])), "white" if abs(gaps[j, row]) > 0.6 * reach else "black"
+        ax.text(j, row, text, ha="center", va="center", color=color, fontsize=9, parse_math=False, usetex=False)
+    ax.set_yticks(range(len(shown)), [names[f] for f in shown], parse_math=False, usetex=False)
+    if k <= _MOST_NUMBERED:
+        shares = result.weights / (result.weights.sum() or np.nan)
+        ax.set_xticks(range(k), [f"{j}\n{share:.0%}" if share >= 0 else str(j) for j, share in enumerate(shares)])
+    ax.set_xlabel("cluster")
     return ax
 
 

@@ -1,8 +1,9 @@
 """Finds plugins, built-in and installed, and looks their objects up by name."""
 
+import re
 import warnings
 from dataclasses import fields, replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from kmeansjit.contracts import CenterRule, Metric, hookspecs
 
 KINDS = {"metric": "metrics", "init": "seeders", "stop": "stopping_rules", "refine": "refiners"}
 """Each option that takes a name, and the hook that supplies the names."""
+_MEDOIDS = re.compile(r"medoids\((.+)\)")
+_NOT_DEFINING = {"center", "params", "categories", "takes_gaps", "fit", "summary", "name"}
 DEPENDENT_CACHES: list[Any] = []
 """They are cleared when a plugin comes or goes."""
 
@@ -81,8 +84,26 @@ def lookup(option: str, name: str) -> Any:
     return entries[0].value
 
 
+def _base_of(name: str | None) -> str | None:
+    """The metric to which this name gives medoids."""
+    return found[1] if name not in catalog("metric") and (found := _MEDOIDS.fullmatch(name or "")) else None
+
+
+def is_metric_name(name: str | None) -> bool:
+    return (_base_of(name) or name) in catalog("metric")
+
+
+@lru_cache(64)
+def with_medoids(metric: Metric) -> Metric:
+    if center_rule(metric.center) is center_rule("medoid"):
+        return metric
+    return replace(metric, center="medoid", takes_gaps=False, name=metric.name and f"medoids({metric.name})")
+
+
 def named_metric(name: str) -> Metric:
-    """The registered metric of that name."""
+    """The registered metric of that name. ``"medoids(name)"`` is that metric with medoids."""
+    if base := _base_of(name):
+        return with_medoids(named_metric(base))
     if not isinstance(metric := lookup("metric", name), Metric):
         raise TypeError(f"the plugin {catalog('metric')[name][0].source} gives {metric!r} for {name!r}, not a Metric")
     return _with_name(metric, name)
@@ -104,12 +125,13 @@ def _same(ours: Any, theirs: Any) -> bool:
 
 
 def is_registered(metric: Metric) -> bool:
-    """Whether looking its name up gives this metric, but for its ``params``."""
-    entries = catalog("metric").get(metric.name or "", [])
+    """Whether looking its name up gives this metric, but for what is fitted, and the options of the fitting."""
+    entries = catalog("metric").get((base := _base_of(metric.name)) or metric.name or "", [])
     if len(entries) != 1 or not isinstance(known := entries[0].value, Metric):
         return False
-    defining = [field.name for field in fields(Metric) if field.name not in {"center", "params", "summary", "name"}]
+    known, defining = with_medoids(known) if base else known, {field.name for field in fields(Metric)} - _NOT_DEFINING
     same = all(_same(getattr(metric, name), getattr(known, name)) for name in defining)
+    same = same and _same(*(getattr(one.fit, "func", one.fit) for one in (metric, known)))
     lost_params = metric.params is None and known.params is not None
     return same and not lost_params and _same(center_rule(metric.center), center_rule(known.center))
 

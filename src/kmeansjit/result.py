@@ -17,9 +17,10 @@ from kmeansjit.backends.labeling import Labeler
 from kmeansjit.compiler import ThreadLimit
 from kmeansjit.contracts import Floats, Indices, Iteration, Metric, Tree
 from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.categories import Coded, coded
 from kmeansjit.data.checks import as_weights
 from kmeansjit.data.dataset import no_direction, read
-from kmeansjit.data.frames import check_names, feature_names
+from kmeansjit.data.frames import column_labels, feature_names, with_columns
 from kmeansjit.data.subsets import take
 from kmeansjit.registry import manager
 from kmeansjit.small.recipe import Recipe
@@ -53,6 +54,7 @@ class Result:
         scales: each feature's standard deviation, estimated from a few hundred rows. Empty for sparse input.
         cutoff: with ``trim``, the highest cost of a row that was kept.
         tree: for a bisecting fit, the tree that rows descend to their labels.
+        medoids: where centers are rows, their indices in ``X``; -1 for a fixed center that is none. Otherwise None.
         fingerprint: under size limits, where ``predict`` cannot give ``labels`` again, a digest of the rows.
     """
 
@@ -75,6 +77,15 @@ class Result:
     tree: Tree | None = None
     n_threads: int | None = None
     fingerprint: bytes | None = None
+    medoids: Indices | None = None
+
+    @property
+    def categories(self) -> dict[str | int, list[Any]] | None:
+        """For a mixed table, the values of each column of categories. A center holds an index into them."""
+        if (lists := self.metric.categories) is None:
+            return None
+        columns = zip(self.feature_names or range(len(lists)), lists, strict=True)
+        return {name: list(values) for name, values in columns if values is not None}
 
     @classmethod
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Result:
@@ -82,6 +93,13 @@ class Result:
         metric = options.metric_of(metric)
         if metric.fit is not None and metric.params is None and metric.encode is not None:
             raise ValueError(f"{metric!r} is fitted to data; pass a fitted result's metric, or give it params")
+        if metric.precomputed:
+            raise ValueError("precomputed costs have no centers but the medoids of a fit")
+        names = feature_names(centers)
+        if metric.takes_categories:
+            is_coded = column_labels(centers) is None and np.asarray(centers).dtype.kind in "iuf"
+            centers = np.asarray(centers).view(Coded) if is_coded and metric.categories else centers
+            centers, metric = coded(centers, metric, learn=True)
         dataset = read(centers, metric if metric.decode or metric.unit_rows else replace(metric, encode=None))
         if metric.unit_rows and metric.decode is None:  # the cost compares unit vectors
             values = take(dataset.table, np.arange(dataset.table.n))
@@ -89,7 +107,7 @@ class Result:
             values = matrix.toarray() if is_sparse(matrix := as_matrix(centers)) else matrix
         metric, k = replace(dataset.metric, encode=metric.encode), len(values)
         blank = np.zeros(k, np.intp), np.zeros(k), np.zeros(k)
-        return cls(values.astype(dataset.dtype), metric, *blank, feature_names=feature_names(centers))
+        return cls(values.astype(dataset.dtype), metric, *blank, feature_names=names)
 
     def __repr__(self) -> str:
         (k, d), ending = self.centers.shape, "converged" if self.converged else f"stopped by {self.stopped_by}"
@@ -122,25 +140,25 @@ class Result:
 
     @cached_property
     def _labeler(self) -> Labeler:
-        return Labeler(self.metric, self.tree, self.cutoff, self.nan_policy == "omit")
+        return Labeler(self.metric, self.tree, self.cutoff, self.nan_policy, medoids=self.medoids)
 
     def _by_block(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = (), *args: Any) -> Any:
         """For input that a back end reads in blocks; otherwise None."""
-        if type(X) is np.ndarray or is_sparse(X):
+        if type(X) is np.ndarray or isinstance(X, Coded) or is_sparse(X):
             return None
-        check_names(X, self.feature_names)
         function = partial(_on_block, self._labeler, method, (self.centers, *args))
         return manager().hook.kmeansjit_map_rows(
             X=X, function=function, dtype=np.dtype(dtype), width=width, model=self, method=method
         )
 
     def _each_row(self, method: str, X: Any, dtype: Any, width: tuple[int, ...] = ()) -> Any:
+        X = with_columns(X, self.feature_names)
         with ThreadLimit(self.n_threads):
             found = self._by_block(method, X, dtype, width)
             return getattr(self._labeler, method)(X, self.centers) if found is None else found
 
     def predict(self, X: Any) -> Any:
-        """Each row's nearest center."""
+        """Each row's nearest center. A DataFrame's columns are picked by name, in every method."""
         return self._each_row("labels", X, np.int32)
 
     def transform(self, X: Any) -> Any:
@@ -172,6 +190,7 @@ class Result:
         """
         if (m := options.whole_number("m", m)) > len(self.centers):
             raise ValueError(f"m={m} asks for more than the {len(self.centers)} centers that there are")
+        X = with_columns(X, self.feature_names)
         with ThreadLimit(self.n_threads):
             if (both := self._by_block("nearest_side_by_side", X, np.float64, (2 * m,), m)) is None:
                 return self._labeler.nearest(X, self.centers, m)
@@ -179,6 +198,7 @@ class Result:
 
     def score(self, X: Any, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that higher is better."""
+        X = with_columns(X, self.feature_names)
         with ThreadLimit(self.n_threads):
             if (costs := self._by_block("costs", X, np.float64)) is None:
                 return -self._labeler.labels_and_inertia(X, self.centers, sample_weight)[1]
@@ -193,6 +213,7 @@ class Result:
             The metric that the model was fitted with. The fit's ``params`` are kept.
         """
         metric = options.metric_of(metric)
+        metric = replace(metric, categories=self.metric.categories) if metric.takes_categories else metric
         return replace(self, metric=metric if self.metric.params is None else metric.with_params(self.metric.params))
 
     def describe(self) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Step
 from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.data.binding import unbound
 from kmeansjit.data.dataset import with_unit_rows
 from kmeansjit.data.frames import feature_names
 from kmeansjit.data.table import NOTHING, Dense, Table, as_floats, table_of
@@ -53,8 +54,10 @@ def remembered(given: tuple[Any, ...], *kind: Any) -> list[Any] | None:
     """
     if type(metric := given[_METRIC]) is not str or metric not in METRICS:
         return None
+    if type(init := given[_INIT]) is not np.ndarray and type(init) is not str and options.is_array(init):
+        return None
     try:
-        if type(given[_INIT]) is np.ndarray:
+        if type(init) is np.ndarray:
             return _remembered(*kind, *given[:_INIT], np.ndarray, *given[_INIT + 1 : _SEED])
         return _remembered(*kind, *given[:_SEED])
     except TypeError:  # such as a list of stopping rules
@@ -125,7 +128,7 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
     fitted = _best_restart(recipe, table, start, seed, n_init) if spread else recipe.fit_one(table, start, seed)
     if fitted is None:
         return None
-    fields = {"metric": metric, "nan_policy": given.nan_policy, "n_threads": given.n_threads}
+    fields = {"metric": unbound(metric), "nan_policy": given.nan_policy, "n_threads": given.n_threads}
     result = small_result(recipe, fitted, fields | {"feature_names": feature_names(X)})
     if fit.bar.advance:
         fit.bar.advance(result.n_iter)
@@ -136,7 +139,11 @@ def _small_fit(fit: Fit, known: list[_Known] | None) -> Result | None:
     if given.keep_costs:
         costs = rows.compiled.costs(table, rows.compiled.centers(result.centers.astype(float)), result.labels)
         vars(result)["costs"] = costs * rows.compiled.cost_scale
-    elif known is not None and not (metric.encode or metric.fit or given.verbose or given.memory_limit):
+    elif (
+        known is not None
+        and metric is fields["metric"]
+        and not (metric.encode or metric.fit or given.verbose or given.memory_limit)
+    ):
         each = 1 if rows.sparse else row_cycles(rows.compiled, table.d, recipe.k)
         most_rows = SMALL_CYCLES / recipe.settings.n_init / each - 1
         known[:] = [_Known(recipe, fields, most_rows)]

@@ -6,16 +6,18 @@ import os
 import uuid
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kmeansjit.contracts import Metric, Tree
-from kmeansjit.registry import catalog, is_registered, named_metric
+from kmeansjit.registry import is_metric_name, is_registered, named_metric
 
-FORMAT = 2
-"""The newest that can be read. Format 2 holds many problems; one model is still written in format 1."""
+FORMAT = 3
+"""The newest that can be read. Format 2 holds many problems, and 3 one model with categories, medoids or masked gaps.
+Any other model is written in format 1."""
 _ARRAYS = "centers", "sizes", "weights", "inertias", "scales"
 _VALUES = "inertia", "n_iter", "converged", "stopped_by", "feature_names", "cutoff", "nan_policy"
 BY_PROBLEM = (*_ARRAYS, "inertia", "n_iter", "converged", "stopped_by", "cutoff")
@@ -26,7 +28,11 @@ _END_OF_ARCHIVE = b"PK\x05\x06"
 def write(model: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     tree = {} if model["tree"] is None else {f"tree_{name}": part for name, part in model["tree"]._asdict().items()}
     header = {"format": 1} | {name: model[name] for name in _VALUES}
-    _write(model["metric"], header, {name: model[name] for name in _ARRAYS} | tree, Path(path))
+    arrays, lists = {name: model[name] for name in _ARRAYS} | tree, model["metric"].categories
+    if model["medoids"] is not None or lists is not None or model["nan_policy"] == "mask":
+        header |= {"format": 3, "categories": lists}
+        arrays |= {} if model["medoids"] is None else {"medoids": model["medoids"]}
+    _write(model["metric"], header, arrays, Path(path))
 
 
 def write_many(models: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
@@ -79,6 +85,9 @@ def _model(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any]:
     by_cluster = all(model[name].ndim == 1 for name in ("sizes", "weights", "inertias"))
     if not (k and by_cluster and model["centers"].dtype.kind in "iuf" and np.isfinite(model["centers"]).all()):
         raise ValueError("its clusters are malformed")
+    model |= {"medoids": (medoids := arrays.get("medoids"))}
+    if medoids is not None and (medoids.shape != (k,) or medoids.dtype.kind != "i"):
+        raise ValueError("its medoids are malformed")
     if "tree_children" in arrays:
         model["tree"] = _checked_tree(Tree(*(arrays[f"tree_{part}"] for part in Tree._fields)), k)
     return model | {"feature_names": names and tuple(names), "cutoff": float(model["cutoff"])}
@@ -105,13 +114,16 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         header = json.loads(str((arrays := _entries(content))["header"]))
         if not (newer := header["format"] > FORMAT):
             name, model = str(header["metric"]), (_models if header["format"] == 2 else _model)(arrays, header)
+            lists = header.get("categories") and tuple(
+                None if one is None else tuple(one) for one in header["categories"]
+            )
     except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
         raise ValueError(f"{path} is damaged, or is not a saved kmeansjit model: {error}") from None
     if newer:
         raise ValueError(
             f"{path} has format {header['format']}, and this version reads up to {FORMAT}; upgrade kmeansjit"
         )
-    if name not in catalog("metric"):
+    if not is_metric_name(name):
         raise ValueError(f"{path} needs the metric {name!r}; install the plugin that provides it")
     metric: Metric = named_metric(name).with_params(arrays["params"]) if "params" in arrays else named_metric(name)
-    return model | {"metric": metric}
+    return model | {"metric": metric if lists is None else replace(metric, categories=lists)}

@@ -12,7 +12,7 @@ from kmeansjit.compiler import Array, ThreadLimit, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.categories import coded
 from kmeansjit.data.checks import check_values
 from kmeansjit.data.dataset import read
 from kmeansjit.data.subsets import subset, take, without_empty_columns
@@ -77,7 +77,8 @@ def _of_rows(
     """The rows that are in a cluster, or a sample of them, and their silhouettes."""
     with ThreadLimit(options.thread_count(n_threads)):
         metric, labels = options.metric_of(metric), np.asanyarray(labels)
-        if labels.shape != ((matrix := as_matrix(X, metric.takes_sparse)).shape[0],):
+        matrix, metric = coded(X, metric, learn=True, sparse_frames=metric.takes_sparse)
+        if labels.shape != (matrix.shape[0],):
             raise ValueError(f"labels has shape {labels.shape}, but X has {matrix.shape[0]} rows")
         rows = np.flatnonzero(clustered := _in_a_cluster(labels))
         if sample_size is not None and options.whole_number("sample_size", sample_size) < len(rows):

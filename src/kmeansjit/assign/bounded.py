@@ -5,7 +5,7 @@ tile's rows, of the lower bound to that center minus the row's upper bound. It s
 the growth of those upper bounds, and the center is scored again when none is left.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -301,7 +301,7 @@ class BoundedEngine(Engine):
     """Scores in float32, or by the metric's own terms."""
 
     any_metric = needs_distance = copies_rows = True
-    scorer_for = staticmethod(scorer_of)
+    scorer_for = staticmethod(partial(scorer_of, rows_in_panels=True))
     usual_exact_costs = 0.0
 
     @classmethod

@@ -24,7 +24,7 @@ from kmeansjit.assign.quantize import (
 from kmeansjit.assign.scaling import Scaling
 from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, simd
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.costs.terms import Terms, each_lane
+from kmeansjit.costs.terms import Terms, each_lane, flipped
 from kmeansjit.data.table import Dense, Sparse, scale_of
 
 _HALF = LANES // 2
@@ -218,10 +218,14 @@ def _whole_scores(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: i
     return simd.load(spare, simd.spaced(0, LANES, STRIP), LANES)
 
 
-def scorer_of(compiled: CompiledMetric) -> Scorer:
-    """In float32 for Euclidean metrics, and otherwise by the metric's own functions."""
+def scorer_of(compiled: CompiledMetric, rows_in_panels: bool = False) -> Scorer:
+    """In float32 for Euclidean metrics, and otherwise by the metric's own functions.
+
+    ``rows_in_panels`` is for distances, which are symmetric but for gaps.
+    """
     if compiled.euclidean:
         return SPARSE if compiled.sparse else FLOATS
-    score = _whole_scores if compiled.terms is None else term_scores(compiled.terms, compiled.dtype)
+    terms = flipped(compiled.terms) if compiled.terms and rows_in_panels and len(compiled.fills) else compiled.terms
+    score = _whole_scores if terms is None else term_scores(terms, compiled.dtype)
     speed = TERM_SPEED / compiled.feature_work
     return Scorer(copy_exactly, copy_exactly, score, _term_lower_bound, compiled.dtype, speed)

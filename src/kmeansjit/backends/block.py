@@ -182,7 +182,7 @@ class AssignedBlock:
         largest = int(np.diff(starts).max()) + 8
         affordable = max(table.n * (4 + table.d) // (4 * largest), 2)  # scratch memory, by the sixth promise
         scratch = np.empty((n_workers := min(workers_for(20 * table.n * table.d), affordable), 2, largest))
-        cluster_medians(medians.size, n_workers, table, order, starts, scratch, medians)
+        cluster_medians(medians.size, n_workers, table, order, starts, self._compiled.fills, scratch, medians)
         return medians
 
     def map_clusters(self, function: Callable[[Floats, Floats, Floats], Floats], centers: Floats) -> Floats:

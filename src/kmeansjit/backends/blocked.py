@@ -42,7 +42,7 @@ class Part:
     def _labeler(self) -> Labeler:
         """For centers that are already encoded."""
         metric = replace(self.request.metric, decode=None)
-        return Labeler(metric, omit=self.request.nan_policy == "omit", first_row=self.first_row)
+        return Labeler(metric, nan_policy=self.request.nan_policy, first_row=self.first_row)
 
     def labels(self, centers: Floats) -> Indices:
         if self.rows is not None:
@@ -156,7 +156,9 @@ class BlockedRows(Rows):
     @staticmethod
     def check(request: Request, place: str) -> None:
         """Refuse what needs all rows together. Call it before reading any."""
-        request.refuse(place, "trim", "size_min", "size_max")
+        request.refuse(place, "trim", "size_min", "size_max", *["nan_policy"] * (request.nan_policy == "mask"))
+        if request.metric.takes_categories:
+            raise ValueError(f"{request.metric!r} lists categories in memory, so it is not supported for {place}")
         if isinstance(rule := request.metric.center, CenterRule) and rule.needs_whole_clusters:
             why = "they cannot be merged from one block to the next"
             raise ValueError(f"the centers of {request.metric!r} are not supported for {place}: {why}")

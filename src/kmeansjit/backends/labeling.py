@@ -13,6 +13,7 @@ from kmeansjit.assign.distances import all_distances
 from kmeansjit.assign.ranking import rank_centers
 from kmeansjit.contracts import Floats, Indices, Metric, Tree
 from kmeansjit.costs import Centers, CompiledMetric
+from kmeansjit.data.binding import BoundMetric
 from kmeansjit.data.checks import LARGEST_VALUE, check_values
 from kmeansjit.data.dataset import Dataset, read, without_direction
 
@@ -22,24 +23,36 @@ class Labeler:
     """A metric, ready to compare new rows with fitted centers. The centers may be edited between calls.
 
     With a ``tree``, a row's label is the leaf that it reaches. Rows that cost more than ``cutoff`` get -1, and so do
-    those with NaN if they are to be omitted. Messages count rows from ``first_row``.
+    those that ``nan_policy`` leaves out. For precomputed costs, ``medoids`` has each center's column.
+    Messages count rows from ``first_row``.
     """
 
     metric: Metric
     tree: Tree | None = None
     cutoff: float = math.inf
-    omit: bool = False
+    nan_policy: str = "raise"
     first_row: int = 0
+    medoids: Indices | None = None
     _compiled: dict[Any, CompiledMetric] = field(default_factory=dict, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labeler, (self.metric, self.tree, self.cutoff, self.omit, self.first_row)
+        return Labeler, (self.metric, self.tree, self.cutoff, self.nan_policy, self.first_row, self.medoids)
+
+    @property
+    def omit(self) -> bool:
+        return self.nan_policy == "omit"
 
     def _read(self, X: Any, centers: Any, weights: Any = None, **how: bool) -> tuple[Dataset, CompiledMetric, Centers]:
-        dataset = read(X, self.metric, weights, self.omit, first_row=self.first_row, **how)
-        table, centers = dataset.table, self.metric.restored(centers)
-        if centers.ndim != 2 or table.d != centers.shape[1]:
-            raise ValueError(f"X has {table.d} features, but the centers have shape {centers.shape}")
+        mask = self.nan_policy == "mask"
+        dataset = read(X, self.metric, weights, self.omit, first_row=self.first_row, mask=mask, fitting=False, **how)
+        table, centers, bound = dataset.table, self.metric.restored(centers), dataset.metric
+        d = bound.matrix.shape[1] if isinstance(bound, BoundMetric) and bound.precomputed else table.d
+        if centers.ndim != 2 or d != centers.shape[1]:
+            hint = "; give each row's costs to all rows of the fit" * bound.precomputed
+            raise ValueError(f"X has {d} features, but the centers have shape {centers.shape}{hint}")
+        if isinstance(bound, BoundMetric):
+            compiled = CompiledMetric(bound, table)
+            return dataset, compiled, compiled.centers(np.c_[self.medoids] if bound.precomputed else centers)
         if (key := (type(table), table.values.dtype, table.d)) not in self._compiled:
             self._compiled[key] = CompiledMetric(self.metric, table)
         return dataset, self._compiled[key], self._compiled[key].centers(centers)

@@ -13,7 +13,7 @@ from kmeansjit.backends.block import AssignedBlock, Labeling
 from kmeansjit.compiler import stride_for, workers_for
 from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.constraints.limits import SizeLimits, size_limits
-from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Request, Rows, Step, Survey, Tree
+from kmeansjit.contracts import CenterRule, Coverage, Floats, Indices, Metric, Request, Rows, Step, Survey, Tree
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.checks import check_values, invalid_values, sealed_centers
 from kmeansjit.data.dataset import Dataset, read
@@ -34,6 +34,8 @@ _DEFERRED_FROM = 1 << 21
 _SURVEYED_EACH, _LEAST_SURVEYED, _THINNED_FEATURES = 192, 2048, 48
 """Trials on wide rows take so many for each cluster, by cost and by cluster. They only propose, and read them often."""
 _NEAREST = Labeling()
+_ROUNDED = 1e-4
+"""A row that was decoded, rounded to float32 and encoded again is within this share of the rows' extent."""
 _COMPARED = 1 << 12
 """Values at a time, because most unequal centers differ early."""
 
@@ -63,12 +65,13 @@ def memory_rows(request: Request, first_row: int = 0, lean: bool = False) -> Mem
         whole_clusters or sized or (request.algorithm in ENGINES and not ENGINES[request.algorithm].takes_sparse)
     )
     plain = metric.is_euclidean and not (
-        metric.unit_rows or metric.encode or metric.fit or sized or omit or request.trim
+        metric.unit_rows or metric.encode or metric.fit or sized or request.trim or request.nan_policy != "raise"
     )
     defers = (
         request.may_defer_check and plain and weights is None and type(X) is np.ndarray and X.size >= _DEFERRED_FROM
     )
-    dataset = read(X, metric, weights, omit, check=not defers, first_row=first_row, dense_only=dense_only)
+    mask = request.nan_policy == "mask"
+    dataset = read(X, metric, weights, omit, not defers, first_row, dense_only, mask=mask)
     compiled = CompiledMetric(dataset.metric, dataset.table)
     check_algorithm(request.algorithm, compiled, dataset.table.d)
     if compiled.sparse and whole_clusters:
@@ -250,6 +253,16 @@ class MemoryRows(Rows):
         costs = compiled.costs(table, compiled.centers(centers), labels) * compiled.cost_scale
         costs[omitted] = np.nan
         return costs
+
+    def medoids(self, centers: Floats) -> Indices:
+        """For each center, the first input row with weight that it is but for rounding, or -1."""
+        rows = take(self.table, np.arange(self.n_rows))
+        plain = CompiledMetric(Metric(center="mean"), points := dense(np.ascontiguousarray(centers)))
+        found = label_once(points, plain, plain.centers(rows)).astype(np.intp)
+        same = np.abs(rows[found] - centers).max(axis=1) <= _ROUNDED * np.abs(rows).max() * (
+            not self.metric.precomputed
+        )
+        return np.where(same, found if self.input_rows is None else self.input_rows[found], -1)
 
     def bounding_box(self) -> tuple[Floats, Floats]:
         if isinstance(table := self.table, Sparse):

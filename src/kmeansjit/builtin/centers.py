@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from kmeansjit.builtin import minimizers
 from kmeansjit.compiler.authored import explained, routine
 from kmeansjit.compiler.buffers import frozen, sealed
-from kmeansjit.contracts import Block, CenterRule, Floats
+from kmeansjit.contracts import Block, CenterRule, Floats, Metric
 from kmeansjit.contracts.metric import arity
 from kmeansjit.data.table import NOTHING
 from kmeansjit.update.sums import normalize_means, overshoot_means
@@ -31,6 +32,9 @@ class Mean(CenterRule[Means]):
 
     def finish(self, summary: Means, centers: Floats) -> Floats:
         return summary[0]
+
+    def skipping_gaps(self, metric: Metric) -> CenterRule[Any]:
+        return _for_gaps(minimizers.present_mean, False) if type(self) is Mean else super().skipping_gaps(metric)
 
     def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
         if type(self) not in {Mean, NormalizedMean}:  # a subclass may constrain its centers
@@ -63,6 +67,9 @@ class Median(_WholeClusters):
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         return block.medians()
 
+    def skipping_gaps(self, metric: Metric) -> CenterRule[Any]:
+        return self
+
 
 class Medoid(_WholeClusters):
     """The member of least total cost. In a large cluster, it is sought among those nearest the last one."""
@@ -89,9 +96,14 @@ class Compiled(_WholeClusters):
     def compares_codes(self) -> bool:  # type: ignore[override]
         return self.function is minimizers.mode
 
+    def skipping_gaps(self, metric: Metric) -> CenterRule[Any]:
+        if self.function in {minimizers.geometric_median, minimizers.least_power}:
+            return super().skipping_gaps(metric)
+        return _for_gaps(self.function, np.ndim(metric.center_params) == 2)
+
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         compiled = routine(self.function, checked=getattr(self.function, "__module__", "") != minimizers.__name__)
-        name, params = self.function.__name__, block.metric.params
+        name, params = self.function.__name__, block.metric.center_params
         extra = () if params is None else (np.array(params, float, order="C", ndmin=1),)
 
         def center(*given: Floats) -> Floats:
@@ -105,6 +117,11 @@ class Compiled(_WholeClusters):
             return found
 
         return block.map_clusters(center, centers)
+
+
+@lru_cache(64)
+def _for_gaps(function: Callable[..., Any], matrix: bool) -> Compiled:
+    return Compiled(minimizers.with_nan_for_gaps(function, arity(function), matrix))
 
 
 CENTER_RULES: dict[str, CenterRule[Any]] = {

@@ -10,7 +10,7 @@ from kmeansjit.builtin import centers, minimizers, seeders, stopping
 from kmeansjit.builtin.line import line_optimum
 from kmeansjit.builtin.swaps import SwapSearch
 from kmeansjit.compiler.authored import center_function
-from kmeansjit.contracts import Floats, Metric, Rows, Seeder, Step, time_left
+from kmeansjit.contracts import Floats, Rows, Seeder, Step, time_left
 from kmeansjit.contracts.metric import arity
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import NOTHING, Table, as_floats, float_dtype, is_compact
@@ -29,15 +29,15 @@ _MOST_DEPTH, _DEPTH_SHARE = 16, 4
 """Refinement begins by adding one center for so many, up to the most."""
 
 
-def _center_form(metric: Metric) -> CenterForm | None:
-    rule = metric.center
+def _center_form(compiled: CompiledMetric) -> CenterForm | None:
+    rule, given = compiled.metric.center, compiled.metric.center_params
     if type(rule) in {centers.Mean, centers.NormalizedMean}:
         return CenterForm(radius := float(getattr(rule, "radius", 0)), pieces.normalize if radius else None)
     if type(rule) is centers.Median:
-        return CenterForm(piece=pieces.find_medians)
-    if type(rule) is not centers.Compiled or (n_args := arity(rule.function)) > 3 + (metric.params is not None):
+        return CenterForm(piece=pieces.find_medians, params=compiled.fills)
+    if type(rule) is not centers.Compiled or (n_args := arity(rule.function)) > 3 + (given is not None):
         return None
-    params = np.array(0 if metric.params is None else metric.params, float, order="C", ndmin=1)
+    params = np.array(0 if given is None else given, float, order="C", ndmin=1)
     function = center_function(
         rule.function, n_args, params, getattr(rule.function, "__module__", "") != minimizers.__name__
     )
@@ -76,7 +76,7 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
         or (refiner not in (None, swaps, None if compiled.sparse else line_optimum))
     ):
         return None
-    if (center := _center_form(compiled.metric)) is None:
+    if (center := _center_form(compiled)) is None:
         return None
     seeding = pieces.add_centers if n_trials >= 0 or swaps else None
     if refiner is line_optimum:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from kmeansjit.compiler import Array, kernel, simd
 from kmeansjit.contracts import Floats
@@ -19,15 +19,18 @@ type Blocks = Iterable[tuple[Floats, Floats]]
 
 def _moments(blocks: Blocks, products: str) -> tuple[Floats, Floats]:
     """The weighted mean and (co)variance, with blocks merged as by Chan, Golub and LeVeque (1979)."""
-    total, mean, scatter = 0.0, np.zeros(1), np.zeros(1)
+    total, mean, scatter = np.zeros(1), np.zeros(1), np.zeros(1)
     for rows, weights in blocks:
-        weight = weights.sum()
-        own = rows[0] + np.einsum("i,ij->j", weights, rows - rows[0]) / weight
-        gaps = (rows - own) * np.sqrt(weights)[:, None]
-        step = (own - mean)[None] * (total * weight / (total + weight)) ** 0.5
+        weights, first = weights[:, None], rows[0]
+        if (missing := np.isnan(rows)).any():  # then each feature has its own weights
+            first = np.nan_to_num(np.fmin.reduce(rows))
+            weights, rows = weights * ~missing, np.where(missing, first, rows)
+        weight = weights.sum(axis=0)
+        own = first + np.einsum("ij,ij->j", weights, rows - first) / np.where(weight > 0, weight, 1)
+        gaps, share = (rows - own) * np.sqrt(weights), weight / np.where(weight > 0, total + weight, 1)
+        step = (own - mean)[None] * np.sqrt(total * share)
         scatter = scatter + np.einsum(products, gaps, gaps, optimize=True) + np.einsum(products, step, step)
-        total += weight
-        mean = mean + (own - mean) * (weight / total)
+        total, mean = total + weight, mean + (own - mean) * share
     return mean, scatter / total
 
 
@@ -40,6 +43,12 @@ def fit_scales(blocks: Blocks) -> Floats:
     """(2, d): means and standard deviations. A constant feature is left unscaled."""
     mean, variance = _moments(blocks, "ij,ij->j")
     return np.array([mean, np.sqrt(np.where(variance > 0, variance, 1))])
+
+
+def fit_mixed(blocks: Blocks, categorical: NDArray[np.bool], category_weight: float = 1.0) -> Floats:
+    """(3, d): ``fit_scales`` for numbers, and then each category's weight, or -1 for a number."""
+    scales = np.where(categorical, [[0.0], [1.0]], fit_scales(blocks))
+    return np.vstack([scales, np.where(categorical, category_weight, -1.0)])
 
 
 def to_z_scores(rows: Floats, params: Floats) -> Floats:

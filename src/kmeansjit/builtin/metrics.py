@@ -35,6 +35,10 @@ def mismatch(x: float, c: float) -> bool:
     return x != c
 
 
+def gap_or_mismatch(x: float, c: float, category_weight: float) -> float:
+    return (x - c) * (x - c) if category_weight < 0 else category_weight * (x != c)
+
+
 def divergence(x: Any, c: Any) -> Any:
     gained = x * math.log(np.float64(max(x, _LEAST_PROBABILITY)) / max(c, _LEAST_PROBABILITY))
     return max(gained + (np.float64(c) - x), 0.0)  # rounding can leave it just under 0
@@ -65,12 +69,13 @@ def great_circle(chord_squared: float) -> float:
 
 
 METRICS = {
-    "euclidean": Metric(center="mean", summary="Squared distance, with means: ordinary k-means."),
+    "euclidean": Metric(center="mean", takes_gaps=True, summary="Squared distance, with means: ordinary k-means."),
     "standardized": Metric(
         center="mean",
         encode=maps.to_z_scores,
         decode=maps.from_z_scores,
         fit=maps.fit_scales,
+        takes_gaps=True,
         summary="Euclidean on z-scores, with centers in the original units.",
     ),
     "mahalanobis": Metric(
@@ -92,7 +97,11 @@ METRICS = {
         summary="Latitude and longitude in degrees, with distances in km.",
     ),
     "manhattan": Metric(
-        center="median", term=absolute_gap, to_distance=unchanged, summary="Summed absolute gaps: k-medians."
+        center="median",
+        term=absolute_gap,
+        to_distance=unchanged,
+        takes_gaps=True,
+        summary="Summed absolute gaps: k-medians.",
     ),
     "geometric": Metric(
         center="geometric_median",
@@ -119,4 +128,16 @@ METRICS = {
     "kl": Metric(
         center="mean", term=divergence, encode=maps.non_negative, summary="Generalized Kullback-Leibler divergence."
     ),
+    "mixed": Metric(
+        center=minimizers.prototype,
+        term=gap_or_mismatch,
+        to_distance=square_root,
+        encode=maps.to_z_scores,
+        decode=maps.from_z_scores,
+        fit=maps.fit_mixed,
+        takes_categories=True,
+        takes_gaps=True,
+        summary="Squared z-scores, plus 1 for each category that differs: k-prototypes.",
+    ),
+    "precomputed": Metric(center="medoid", precomputed=True, summary="X is a square matrix of costs: k-medoids."),
 }

@@ -1,6 +1,7 @@
 """The point of least cost to one cluster's rows. Plain Python, compiled as a plugin's center function is."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -43,8 +44,8 @@ def geometric_median(rows: Floats, weights: Floats, center: Floats) -> Floats:
     return center
 
 
-def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
-    """Each feature's heaviest value, the smallest on a tie. Values are counted in a hash table."""
+def _modes(rows: Floats, weights: Floats, center: Floats, marks: Floats) -> None:
+    """For the features whose marks are not negative. Values are counted in a hash table, and NaN is passed over."""
     n, d = rows.shape
     bits = 1
     while 1 << bits < 2 * n:
@@ -52,8 +53,10 @@ def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
     values, totals, used = np.empty(1 << bits), np.zeros(1 << bits), np.empty(n, np.int64)
     for f in range(d):
         n_used = 0
-        for i in range(n):
+        for i in range(n if marks[f] >= 0 else 0):
             value = rows[i, f] + 0.0
+            if value != value:
+                continue
             pattern = np.float64(value).view(np.uint64)
             slot = np.int64(
                 (pattern ^ pattern >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
@@ -69,7 +72,60 @@ def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
             if totals[slot] > most or (totals[slot] == most and values[slot] < center[f]):
                 most, center[f] = totals[slot], values[slot]
             totals[slot] = 0
+
+
+def mode(rows: Floats, weights: Floats, center: Floats) -> Floats:
+    """Each feature's heaviest value, the smallest on a tie."""
+    _modes(rows, weights, center, np.zeros(len(center)))
     return center
+
+
+def present_mean(rows: Floats, weights: Floats, center: Floats) -> Floats:
+    """Each feature's mean over the rows that have it. Sums are about the first row, so that they keep their digits."""
+    n, d = rows.shape
+    anchor, sums, totals = np.zeros(d), np.zeros(d), np.zeros(d)
+    for f in range(d):
+        first = 0
+        while first + 1 < n and rows[first, f] != rows[first, f]:
+            first += 1
+        anchor[f] = rows[first, f]
+    for i in range(n):
+        row, weight = rows[i], weights[i]
+        for f in range(d):
+            sums[f] += weight * (row[f] - anchor[f]) if row[f] == row[f] else 0.0
+            totals[f] += weight if row[f] == row[f] else 0.0
+    for f in range(d):
+        center[f] = anchor[f] + sums[f] / totals[f] if totals[f] else center[f]
+    return center
+
+
+def prototype(rows: Floats, weights: Floats, center: Floats, params: Floats) -> Floats:
+    """The mode of each category, whose weight is in the last row of ``params``, and the mean of each number."""
+    means, marks = present_mean(rows, weights, center.copy()), params[len(params) - 1]
+    for f in range(len(center)):
+        center[f] = means[f] if marks[f] < 0 else np.rint(center[f])
+    _modes(rows, weights, center, marks)
+    return center
+
+
+def with_nan_for_gaps(function: Callable[..., Floats], n_args: int, matrix: bool) -> Callable[..., Floats]:
+    """For a center function whose ``params``, a ``matrix`` or one row, are followed by the values that mark gaps."""
+
+    def center_of_gappy(rows: Floats, weights: Floats, center: Floats, params: Floats) -> Floats:
+        fills = params[len(params) - 1]
+        for i in range(len(rows)):
+            row = rows[i]
+            for f in range(len(row)):
+                row[f] = np.nan if row[f] == fills[f] else row[f]
+        if n_args == 2:
+            return function(rows, weights)
+        if n_args == 3:
+            return function(rows, weights, center)
+        if matrix:
+            return function(rows, weights, center, params[: len(params) - 1])
+        return function(rows, weights, center, params[0])
+
+    return center_of_gappy
 
 
 def _slope_and_curve(values: Floats, weights: Floats, c: float, p: float, bends: Floats, sums: Floats) -> None:

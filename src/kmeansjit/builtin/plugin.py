@@ -8,7 +8,7 @@ import pluggy
 
 from kmeansjit.backends import streamed
 from kmeansjit.backends.memory import memory_rows
-from kmeansjit.builtin import line, seeders, stopping, swaps, trees
+from kmeansjit.builtin import line, pam, seeders, stopping, swaps, trees
 from kmeansjit.builtin.centers import CENTER_RULES
 from kmeansjit.builtin.metrics import METRICS
 from kmeansjit.compiler.pickling import BY_NAME
@@ -47,7 +47,13 @@ def kmeansjit_stopping_rules() -> Mapping[str, StoppingRule]:
 
 @hookimpl
 def kmeansjit_refiners() -> Mapping[str, Refiner]:
-    return {"swap": swaps.swap, "long-swap": swaps.long_swap, "line": line.line_optimum}
+    return {
+        "swap": swaps.swap,
+        "long-swap": swaps.long_swap,
+        "line": line.line_optimum,
+        "pam": pam.pam,
+        "long-pam": pam.long_pam,
+    }
 
 
 @hookimpl(trylast=True)

@@ -186,7 +186,10 @@ def _center_entry(
 
     def entry(rows: Any, n: int, out: Any, d: int, params: Any, n_params: int) -> float:
         both, center = carray(rows, n * (d + 1)), carray(out, d)
-        values = carray(params, shape) if n_axes > 1 else carray(params, n_params)
+        if n_axes == 1:
+            values = carray(params, (shape[0], n_params // shape[0]))
+        else:
+            values = carray(params, shape) if n_axes else carray(params, n_params)
         try:
             points, weights = both[n:].reshape(n, d), both[:n]
             if n_args == 4:
@@ -211,7 +214,7 @@ def center_function(function: Callable[..., Any], n_args: int, params: Any, chec
 
     With it comes what must be kept alive. It is 0 if the function cannot be compiled this way.
     """
-    shape = params.shape if params.ndim > 1 else ()
+    shape = params.shape if params.ndim > 2 else params.shape[:-1]  # so that tables of any width share the code
     try:
         return _once(("center", shape), function, lambda own, key: _center_entry(own, key, n_args, shape, checked))
     except NumbaError, UnsupportedBytecodeError:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kmeansjit.contracts.arrays import Floats
 
@@ -56,6 +56,10 @@ class CenterRule[Summary](ABC):
         ``stride`` is below 2. Where centers crawl, starting the next iteration from these saves iterations.
         """
         return after
+
+    def skipping_gaps(self, metric: Metric) -> CenterRule[Any]:
+        """The rule for rows with gaps, which takes each of a center's features from the rows that have it."""
+        raise ValueError(f'nan_policy="mask" does not work with {type(self).__name__} centers; use "omit"')
 
     def wants_another_pass(self, passes: int, before: Floats, after: Floats) -> bool:
         """An iterative rule returns True to be run again from ``after``, with the same labels."""

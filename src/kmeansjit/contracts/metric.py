@@ -1,6 +1,6 @@
 """What a distance is made of."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kmeansjit.compiler import pickling
-from kmeansjit.contracts.arrays import Floats
 from kmeansjit.contracts.centers import CenterRule
 
 _FUNCTIONS = "term", "distance", "finish", "to_distance", "encode", "decode", "fit"
@@ -39,9 +38,17 @@ class Metric:
         encode: maps a 2D array of rows, or of centers, into the space where costs are taken, in NumPy. Each row
             must map alone. NaN marks a row outside the metric's domain; the docstring should state the domain.
         decode: maps centers back.
-        params: numbers that can change without compiling anything. A term gets one for each feature.
-        fit: estimates ``params``, if there are none, from an iterable of ``(rows, weights)`` blocks.
+        params: numbers that can change without compiling anything. A term gets one for each feature, and of a
+            matrix, those of the last row.
+        fit: estimates ``params``, if there are none, from an iterable of ``(rows, weights)`` blocks. If the metric
+            takes categories, a second argument marks the features that hold those.
         unit_rows: encoded rows are scaled to length 1, and the cost is 1 - cosine similarity.
+        takes_categories: text, categorical and Boolean columns are allowed. Each value reaches the functions as its
+            place in the column's ``categories``, or as a negative number if it has none.
+        categories: for each feature, its values, or None for numbers. Set by a fit.
+        takes_gaps: ``nan_policy="mask"`` is allowed, and leaves out the terms of the features that a row lacks.
+            ``fit``, ``encode`` and a center function are given NaN there.
+        precomputed: ``X`` holds the costs themselves: ``X[i, j]`` is that of row ``i`` to row ``j`` as a center.
         summary: one line for ``kmeansjit plugins``.
         name: what it is registered as. Set when it is looked up.
     """
@@ -55,8 +62,12 @@ class Metric:
     encode: Callable[..., Any] | None = None
     decode: Callable[..., Any] | None = None
     params: ArrayLike | None = None
-    fit: Callable[[Iterable[tuple[Floats, Floats]]], ArrayLike] | None = None
+    fit: Callable[..., ArrayLike] | None = None
     unit_rows: bool = False
+    takes_categories: bool = False
+    categories: tuple[tuple[Any, ...] | None, ...] | None = None
+    takes_gaps: bool = False
+    precomputed: bool = False
     summary: str = ""
     name: str | None = None
 
@@ -72,6 +83,10 @@ class Metric:
             raise ValueError("fold and finish describe a term; pass term= too")
         if (self.term is not None) + (self.distance is not None) + self.unit_rows > 1:
             raise ValueError("term, distance and unit_rows each define the cost; give only one")
+        if self.takes_gaps and (self.distance or self.unit_rows or self.precomputed):
+            raise ValueError("only a cost by feature can leave out gaps; takes_gaps needs a term, or none")
+        if self.precomputed and any(getattr(self, name) for name in (*_FUNCTIONS, "unit_rows", "takes_categories")):
+            raise ValueError("precomputed costs are taken as they are, so the metric can have no functions")
 
     def __repr__(self) -> str:
         return f"Metric({self.name or self.function_names})"
@@ -86,7 +101,12 @@ class Metric:
     @property
     def is_euclidean(self) -> bool:
         """Whether the cost is the squared Euclidean distance, in the encoded space."""
-        return self.term is None and self.distance is None
+        return self.term is None and self.distance is None and not self.precomputed
+
+    @property
+    def center_params(self) -> Any:
+        """What a center function is given as ``params``."""
+        return self.params
 
     @property
     def takes_sparse(self) -> bool:

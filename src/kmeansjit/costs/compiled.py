@@ -13,11 +13,13 @@ from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.costs.reference import Centers, cost_rows, sum_squares
 from kmeansjit.costs.sparse import NORM_PARTS, SQUARED_ANY, measure_norms
-from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, term_cost, term_step, unary, unchanged
+from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, skipping_gaps, term_cost, term_step, unary, unchanged
+from kmeansjit.data.binding import fills_of
 from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, dense, float_dtype, row_width
 
 _WHOLE_ROW_WORK = 2000
 """A guess that errs toward threads and pruning: such costs are often quadratic in the row's length."""
+_LOOKUP_WORK = 200
 _FEW_VALUES = 8192
 """NumPy is done with this many before a kernel has started."""
 
@@ -48,6 +50,7 @@ def _with_constant(term: Callable[..., float], value: np.float32) -> Callable[..
 def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
     """One for each feature, as a term gets them."""
     params = np.asarray(0 if metric.params is None else metric.params, dtype)
+    params = params[-1] if params.shape[1:] == (d,) and len(params) else params
     if metric.term is not None and metric.takes_params(metric.term, 2) and params.shape not in {(), (d,)}:
         raise ValueError(f"the metric's params have shape {params.shape}; give one number, or one for each of {d}")
     return frozen(np.resize(params, d))
@@ -56,14 +59,15 @@ def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
 class CompiledMetric:
     """The ops that compute a metric's reference cost. ``cost_scale`` turns that into the cost that users see.
 
-    ``feature_work`` says how long a feature takes, where a plain float32 term is 4.
+    ``feature_work`` says how long a feature takes, where a plain float32 term is 4. ``fills`` mark gaps, if any.
     """
 
     terms: Terms | None = None
 
     def __init__(self, metric: Metric, table: Table) -> None:
         self.metric, self.sparse, self.euclidean = metric, isinstance(table, Sparse), metric.is_euclidean
-        self.whole_rows = metric.distance is not None
+        self.whole_rows = metric.distance is not None or metric.precomputed
+        self.fills = NOTHING if (fills := fills_of(metric)) is None else frozen(fills.astype(float))
         self.output_dtype = np.dtype(float_dtype(table))
         self.dtype: np.dtype[Any] = np.dtype(np.float64) if self.euclidean else self.output_dtype
         self.feature_work = _WHOLE_ROW_WORK if self.whole_rows else self.dtype.itemsize
@@ -76,18 +80,23 @@ class CompiledMetric:
             self.cost, self.to_distance = SQUARED_ANY, _own(_root)
             if metric.to_distance is not None and metric.takes_params(metric.to_distance, 1):
                 self.params = frozen(np.array(metric.params, float).reshape(-1))
+        elif metric.precomputed:
+            matrix, self.feature_work = metric.matrix, _LOOKUP_WORK  # type: ignore[attr-defined]
+            self.params, self.cost = RowFunction(frozen(matrix.reshape(-1)), 0, matrix.shape[1]), WHOLE_ROWS
         elif metric.distance is not None:
             values = np.array(0 if metric.params is None else metric.params, self.dtype, order="C")
             given = values if metric.takes_params(metric.distance, 2) else None
             address, self._function = row_function(metric.distance, self.dtype, given)
-            self.params, self.cost = RowFunction(values.reshape(-1), address), WHOLE_ROWS
+            self.params, self.cost = RowFunction(values.reshape(-1), address, 0), WHOLE_ROWS
         elif metric.term is not None:
             term, takes_params = metric.term, metric.takes_params(metric.term, 2)
             if (given := np.asarray(metric.params)).ndim == 0 and given.item() in getattr(term, "compiled_params", ()):
                 term, takes_params = _with_constant(term, np.float32(given.item())), False
             step = term_step(formula(term), metric.fold, takes_params)
+            step = step if fills is None else skipping_gaps(step)
             self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
             self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)
+            self.params = self.params if fills is None else frozen(np.concatenate([self.params, fills]))
 
     def _unary(self, function: Callable[..., Any]) -> Op:
         return unary(formula(function), self.metric.takes_params(function, 1), self.whole_rows)
@@ -126,5 +135,8 @@ class CompiledMetric:
         """The reference cost from each center to its successor, but for rounding."""
         if self.euclidean and after.size < _FEW_VALUES:
             return np.vecdot(gaps := after - before, gaps)
-        centers = Centers(frozen(np.ascontiguousarray(after, self.dtype)), NOTHING, self.params)
+        params = self.params
+        if d := len(self.fills):  # centers have no gaps
+            params = frozen(np.concatenate([params[:d], np.full(d, np.nan, self.dtype)]))
+        centers = Centers(frozen(np.ascontiguousarray(after, self.dtype)), NOTHING, params)
         return self.costs(dense(np.ascontiguousarray(before, self.dtype)), centers, np.arange(len(after), dtype="i4"))

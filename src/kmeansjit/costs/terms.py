@@ -10,6 +10,8 @@ from kmeansjit.compiler.intrinsics.launch import call_row_function
 from kmeansjit.costs.reference import Centers, Cost
 from kmeansjit.data.table import Dense
 
+_AHEAD = 8
+"""Rows of a matrix of costs that are fetched before their use."""
 TERM_STRIP = STRIP // 2
 """Centers scored at a time by a plugin's term, which needs more spare registers than a dot product."""
 
@@ -22,10 +24,14 @@ class Terms(NamedTuple):
 
 
 class RowFunction(NamedTuple):
-    """Stands in for ``params`` where the cost is a function of whole rows."""
+    """Stands in for ``params`` where the cost is a function of whole rows.
+
+    Without an ``address``, ``values`` is a matrix of costs of this ``width``, and each row is an index into it.
+    """
 
     values: Array
     address: int
+    width: int
 
 
 @helper
@@ -72,6 +78,27 @@ def term_step(term: Op, fold: str, takes_params: bool) -> Op:
     return helper(add if fold == "sum" else keep_larger)
 
 
+@cache
+def skipping_gaps(step: Op) -> Op:
+    """The second half of ``params`` has the value that marks a gap in each feature of ``x``."""
+
+    def skip(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) -> Lanes:
+        return simd.where(x == params[(len(params) >> 1) + f], total, step(total, x, c, params, f))
+
+    return helper(skip)
+
+
+@cache
+def flipped(terms: Terms) -> Terms:
+    """For kernels that hold centers where others hold rows."""
+    step = terms.step
+
+    def flip(total: Lanes, c: Lanes, x: Lanes, params: Array, f: int) -> Lanes:
+        return step(total, x, c, params, f)
+
+    return Terms(helper(flip), terms.finish)
+
+
 @helper
 def _term_starts(picks: Array, p: int, d: int) -> tuple[int, ...]:
     return simd.offsets_of(picks, p, d, TERM_STRIP)
@@ -116,18 +143,23 @@ ROUGH_SQUARED = Terms(_add_squared_gap, unchanged)
 
 
 @helper
+def _whole_cost(function: RowFunction, x: Array, at: int, stride: int, c: Array, c_at: int, d: int) -> float:
+    if function.address:
+        return call_row_function(function.address, x, at, stride, c, c_at, d, function.values)
+    column = min(max(np.intp(simd.read(c, c_at)), 0), function.width - 1)
+    return function.values[min(max(np.intp(simd.read(x, at)) * function.width, 0) + column, len(function.values) - 1)]
+
+
+@helper
 def _whole_row(table: Dense, i: int, centers: Centers, j: int) -> float:
-    d, function = table.d, centers.params
-    return np.float64(
-        call_row_function(function.address, table.values, i * d, 1, centers.values, j * d, d, function.values)
-    )
+    return np.float64(_whole_cost(centers.params, table.values, i * table.d, 1, centers.values, j * table.d, table.d))
 
 
 @helper
 def each_lane(function: RowFunction, tiles: Array, t: int, points: Array, at: int) -> Lanes:
     d, costs = tiles.shape[1], simd.convert(simd.full(LANES, 0.0), points)
     for lane in range(LANES):
-        cost = call_row_function(function.address, tiles, t * d * LANES + lane, LANES, points, at, d, function.values)
+        cost = _whole_cost(function, tiles, t * d * LANES + lane, LANES, points, at, d)
         costs = simd.where(simd.lane_numbers(LANES) == lane, cost, costs)
     return costs
 
@@ -138,3 +170,24 @@ def _whole_tile(tiles: Array, t: int, centers: Centers, picks: Array, p: int) ->
 
 
 WHOLE_ROWS = Cost(_whole_row, _whole_tile)
+
+
+@helper
+def _whole_across(panels: Array, t: int, points: Centers, everyone: Array, i: int) -> Lanes:
+    d, function, costs = panels.shape[2], points.params, simd.convert(simd.full(LANES, 0.0), panels)
+    for lane in range(0, LANES if function.width and i + _AHEAD < len(points.values) else 0, LANES // 4 + 1):
+        simd.prefetch(
+            function.values, np.intp(points.values[i + _AHEAD, 0]) * function.width + np.intp(panels[t, lane, 0])
+        )
+    for lane in range(LANES):
+        cost = _whole_cost(function, points.values, i * d, 1, panels, (t * LANES + lane) * d, d)
+        costs = simd.where(simd.lane_numbers(LANES) == lane, cost, costs)
+    return costs
+
+
+def cost_across(terms: Terms | None, whole_rows: bool) -> Op:
+    """``(panels, t, points, everyone, i)``: the costs of rows ``i`` and on to panel ``t``, with a center in each lane.
+
+    ``panels`` is (panels, d, LANES), but (panels, LANES, d) for whole rows. No ``terms`` mean squared distances.
+    """
+    return _whole_across if whole_rows else term_cost(flipped(terms) if terms else ROUGH_SQUARED).of_tile

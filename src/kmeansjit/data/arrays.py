@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from kmeansjit.compiler import Array, kernel
 from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.data.files import opened
-from kmeansjit.data.frames import as_frame, dense_values, feature_names, is_plain, pandas_dtypes, sparse_columns
+from kmeansjit.data.frames import (
+    TEXT_ADVICE,
+    as_frame,
+    dense_values,
+    feature_names,
+    is_plain,
+    pandas_dtypes,
+    sparse_columns,
+)
 from kmeansjit.data.table import is_bfloat16
 
 MOST_ROWS = 2**31 - 1
@@ -44,7 +52,7 @@ def _has_masked_rows(rows: Any) -> bool:
     return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
 
 
-def _stacked(rows: Any, name: str) -> NDArray[Any]:
+def stacked(rows: Any, name: str) -> NDArray[Any]:
     """A list of numbers, or of rows."""
     try:
         return np.ma.asarray(rows) if _has_masked_rows(rows) else np.asarray(rows)
@@ -61,9 +69,9 @@ def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
     """An array of bools, integers or floats of at most 64 bits, in native byte order. Masked values become NaN."""
     if type(data) is np.ndarray and data.dtype in _USUAL:
         return data
-    array = _stacked(data, name) if isinstance(data, list | tuple) else np.asanyarray(data)
+    array = stacked(data, name) if isinstance(data, list | tuple) else np.asanyarray(data)
     if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:8])):  # a column of arrays
-        array = _stacked(array.tolist(), name)
+        array = stacked(array.tolist(), name)
     if np.ma.is_masked(array):
         return np.where(np.ma.getmask(array), np.nan, numbers(np.ma.filled(array, 0), name, source))
     array = np.asarray(array)
@@ -74,11 +82,11 @@ def numbers(data: Any, name: str, source: Any = None) -> NDArray[Any]:
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind not in "fO":
-        raise ValueError(f"{name} has dtype {array.dtype}, which holds text or dates, not numbers; encode or drop them")
+        raise ValueError(f"{name} has dtype {array.dtype}, which holds text or dates, not numbers; {TEXT_ADVICE}")
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{_first_non_number(array, source, name)}; encode or drop it ({error})") from None
+        raise type(error)(f"{_first_non_number(array, source, name)}; {TEXT_ADVICE} ({error})") from None
 
 
 def stored_numbers(data: Any, source: Any = None) -> NDArray[Any]:

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from kmeansjit.compiler import Array, helper, kernel, simd
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Metric
-from kmeansjit.data.arrays import as_matrix, column_name, is_sparse
+from kmeansjit.data.arrays import column_name, is_sparse
+from kmeansjit.data.binding import as_indices, with_gaps_filled
+from kmeansjit.data.categories import category_mask, coded
 from kmeansjit.data.checks import LARGEST_VALUE, as_weights, check_values
 from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, float_dtype, load_chunk, row_width, table_of
 
@@ -96,11 +98,13 @@ def weighted_blocks(matrix: NDArray[Any], weights: Floats) -> Iterator[tuple[Flo
 
 
 def fitted(metric: Metric, blocks: Iterable[tuple[Floats, Floats]]) -> Metric:
-    return metric if metric.fit is None or metric.params is not None else metric.with_params(metric.fit(blocks))
+    if metric.fit is None or metric.params is not None:
+        return metric
+    return metric.with_params(metric.fit(blocks, *[category_mask(metric)] * metric.takes_categories))
 
 
 def _encoded(
-    matrix: NDArray[Any], metric: Metric, dtype: np.dtype[Any], omitted: Indices, first_row: int
+    matrix: NDArray[Any], metric: Metric, dtype: np.dtype[Any], omitted: Indices, first_row: int, gaps: Any
 ) -> NDArray[Any]:
     out = None
     for stretch in _stretches(matrix):
@@ -108,6 +112,10 @@ def _encoded(
         if out is None:
             out = np.empty((len(matrix), rows.shape[1]), np.float32 if rows.dtype == np.float32 else np.float64)
         out[stretch] = rows
+        if gaps is not None:
+            if gaps.shape != out.shape:
+                raise ValueError('nan_policy="mask" needs an encode that keeps each feature in its place')
+            rows = np.where(gaps[stretch], 0, rows)
         if not float(np.abs(rows).max()) <= LARGEST_VALUE:
             invalid = stretch.start + np.flatnonzero(~(np.abs(rows, dtype=float) <= LARGEST_VALUE).all(axis=1))
             if len(outside := np.setdiff1d(invalid, omitted)):
@@ -122,6 +130,31 @@ def without_direction(table: Table) -> NDArray[np.bool]:
     return marks & (table.weights > 0) if len(table.weights) else marks
 
 
+def _gaps(matrix: NDArray[Any], X: Any, metric: Metric, first_row: int) -> NDArray[np.bool] | None:
+    """Marks the NaN, if there are any. Other invalid values are refused."""
+    if not metric.takes_gaps:
+        known = "euclidean, standardized, manhattan and mixed"
+        raise ValueError(f'nan_policy="mask" does not work with {metric!r}, only with {known}; use "omit"')
+    if is_sparse(matrix):
+        if np.isnan(matrix.data).any():
+            raise TypeError('nan_policy="mask" needs dense X where there are gaps; pass X.toarray()')
+    elif (gaps := np.isnan(matrix)).any():
+        lowest, highest = float(np.fmin.reduce(matrix, None)), float(np.fmax.reduce(matrix, None))
+        if lowest < -LARGEST_VALUE or highest > LARGEST_VALUE:
+            check_values(dense(matrix), X, True, first_row)
+        return gaps
+    return None
+
+
+def _check_features(gaps: NDArray[np.bool], weights: Floats, X: Any) -> None:
+    lacking = np.ones(gaps.shape[1], bool)
+    for stretch in _stretches(gaps):
+        lacking &= (gaps[stretch][weights[stretch] > 0] if len(weights) else gaps[stretch]).all(axis=0)
+        if not lacking.any():
+            return
+    raise ValueError(f"X has no value in {column_name(X, int(lacking.argmax()))}, in any row with weight; drop it")
+
+
 def read(
     X: Any,
     metric: Metric,
@@ -131,15 +164,30 @@ def read(
     first_row: int = 0,
     dense_only: bool = False,
     allow_zeros: bool = False,
+    mask: bool = False,
+    fitting: bool = True,
 ) -> Dataset:
     """Messages count rows from ``first_row``. ``check=False`` leaves ``check_values`` to a caller who will see bad
     values anyway. ``dense_only`` says that the options need dense rows. ``allow_zeros`` lets rows have no direction.
+
+    With ``mask``, rows keep their gaps, and only those with no value are omitted. Rows that are not for ``fitting``
+    add no categories to the metric.
     """
-    matrix = as_matrix(X, metric.takes_sparse and not dense_only, as_stored=True)
+    sparse_frames, as_stored = metric.takes_sparse and not dense_only, not (mask or metric.precomputed)
+    matrix, metric = coded(X, metric, fitting, sparse_frames=sparse_frames, as_stored=as_stored)
+    matrix = np.asarray(matrix) if metric.takes_categories and not is_sparse(matrix) else matrix
     table, omitted = table_of(matrix, as_weights(sample_weight, matrix.shape[0])), _NO_ROWS
-    dtype = np.dtype(float_dtype(table))
-    mapped = metric.encode is not None or metric.distance is not None
-    if check or omit or mapped or metric.unit_rows:
+    dtype, gaps = np.dtype(float_dtype(table)), _gaps(matrix, X, metric, first_row) if mask else None
+    if metric.precomputed and not is_sparse(matrix):
+        indices, metric = as_indices(matrix.astype(dtype, copy=False), metric, X, fitting, first_row)
+        return Dataset(dense(indices, table.weights), metric, dtype, omitted, first_row)
+    mapped = metric.encode is not None or metric.distance is not None or gaps is not None
+    if gaps is not None:
+        candidates = np.flatnonzero(gaps[:, 0])
+        omitted = candidates[gaps[candidates].all(axis=1)]
+        if fitting:
+            _check_features(gaps, table.weights, X)
+    elif check or omit or mapped or metric.unit_rows:
         omitted = check_values(table, X, omit, first_row)
     if len(omitted):
         weights = table.weights.copy() if len(table.weights) else np.ones(table.n)
@@ -154,9 +202,11 @@ def read(
             raise ValueError("every row of X has NaN or weight 0")
         metric = fitted(metric, weighted_blocks(matrix, table.weights))
     if mapped:
-        values = (
-            _encoded(matrix, metric, dtype, omitted, first_row) if metric.encode else matrix.astype(dtype, copy=False)
-        )
+        values = matrix.astype(dtype, copy=False) if metric.encode is None else matrix
+        if metric.encode is not None:
+            values = _encoded(matrix, metric, dtype, omitted, first_row, gaps)
+        if gaps is not None:
+            values, metric = with_gaps_filled(values, metric)
         table = dense(values, table.weights)
     if metric.unit_rows:
         table = with_unit_rows(table)

@@ -1,8 +1,11 @@
 """DataFrames of any library: their column names, and their values as a matrix."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
+
+TEXT_ADVICE = 'encode or drop it, or pass metric="mixed" to take text as categories'
 
 
 def as_frame(X: Any) -> Any:
@@ -40,6 +43,20 @@ def check_names(X: Any, fitted: tuple[str, ...] | None) -> None:
         raise ValueError(f"X has the columns {list(names)}, but the fit had {list(fitted)}, in that order")
 
 
+def with_columns(X: Any, fitted: tuple[str, ...] | None) -> Any:
+    """The columns of these names alone, in their order. Without names on either side, ``X`` itself."""
+    if not fitted or not (names := feature_names(X)) or names == fitted:
+        return X
+    counts, places = Counter(names), {name: place for place, name in enumerate(names)}
+    if missing := [name for name in fitted if name not in places]:
+        raise ValueError(f"X lacks the columns {missing}, which the fit had; it has {list(names)}")
+    if repeated := [name for name, count in Counter(fitted).items() if count > 1 or counts[name] > 1]:
+        raise ValueError(f"the columns {repeated} occur more than once, so they cannot be picked by name")
+    if (frame := as_frame(X)) is not None:
+        return frame[:, [places[name] for name in fitted]].to_native()
+    return X[[X.columns[places[name]] for name in fitted]]
+
+
 def column_order(X: Any, labels: tuple[Any, ...] | None, name: str) -> list[int] | slice:
     """Which of the columns of ``X`` have these labels, in their order. Columns without names go by position."""
     own, wanted = (list(map(str, one or ())) for one in (column_labels(X), labels))
@@ -60,7 +77,8 @@ def dense_values(frame: Any) -> Any:
     schema = frame.schema
     for name, dtype in schema.items():
         if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
-            advice = "pass that column alone" if dtype.is_nested() else "encode or drop it"
+            advice = TEXT_ADVICE if dtype in (nw.String, nw.Categorical, nw.Enum) else "encode or drop it"
+            advice = "pass that column alone" if dtype.is_nested() else advice
             raise ValueError(f"X has {dtype.base_type().__name__} values in column {name!r}; {advice}")
     values = frame.to_numpy()
     if values.dtype == object and not any(dtype in (nw.Object, nw.Unknown) for dtype in schema.values()):

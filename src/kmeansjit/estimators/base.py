@@ -19,7 +19,7 @@ from kmeansjit.result import Result
 
 RESULT_FIELDS = (
     *("labels", "inertia", "sizes", "weights", "inertias", "n_iter", "converged", "stopped_by", "history", "costs"),
-    *("metric", "scales", "cutoff", "tree"),
+    *("metric", "scales", "cutoff", "tree", "medoids", "categories"),
 )
 
 
@@ -35,7 +35,9 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = getattr(self, "nan_policy", None) == "omit"
+        tags.input_tags.allow_nan = getattr(self, "nan_policy", None) in ("omit", "mask")
+        metric = getattr(self, "metric", None)
+        tags.input_tags.pairwise = metric == "precomputed" or getattr(metric, "precomputed", False)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -79,7 +81,8 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         if names is None and (type(X) is np.ndarray or is_sparse(X)) and X.shape[1:] == (self.n_features_in_,):
             return X
         if names_files(X) or hasattr(type(X), "__dask_graph__"):
-            return X  # the result checks these as it reads them
+            check_names(X, names)
+            return X  # the result checks the rest as it reads them
         if (labels := column_labels(X)) is None:
             flat = np.ndim(X[:1]) != 2 if isinstance(X, list) else len(getattr(X, "shape", ())) != 2
             X = as_matrix(X) if flat or hasattr(type(X), "columns") else X

@@ -16,7 +16,8 @@ class Clusters(NamedTuple):
     ``weights`` and ``masses`` (weight * cost) are by lane, and 0 in padding. ``sums`` is (k, d + 1): the weighted
     rows, then the weights. ``neighbors`` is (k, most): the clusters that most rows would join, then -1. A row
     that would cost more than ``cap`` is trimmed: it costs that much, and moves no center. The first ``n_fixed``
-    centers never move.
+    centers never move. A value in ``fills`` is a gap, which sums take from the center of the row's cluster, in
+    ``origins``. Features that ``codes`` marks hold categories, which are never averaged.
     """
 
     tiles: Array
@@ -30,6 +31,9 @@ class Clusters(NamedTuple):
     scaling: Scaling
     cap: float
     n_fixed: int
+    origins: Array
+    fills: Array
+    codes: Array
 
 
 class Shortlists(NamedTuple):
@@ -75,7 +79,7 @@ def survey_clusters(
             for f in range(d):
                 value = (simd.read(table.values, i * d + f) * scale_of(table, i) - scaling.shift[f]) * scaling.scale
                 clusters.tiles[t, f, lane] = value
-                clusters.sums[j, f] += weight * value
+                clusters.sums[j, f] += weight * (clusters.origins[j, f] if value == clusters.fills[f] else value)
         for others in range(2):
             picks, count = (cycle[j:], 1) if not others else (near, n_near) if turn else (candidates, n_candidates)
             nearest, least = nearest_in_tile(cost, clusters.tiles, t, centers, picks, count)

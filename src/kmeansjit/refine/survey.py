@@ -9,6 +9,7 @@ from kmeansjit.compiler.buffers import aligned, frozen, padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices, Trials
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
+from kmeansjit.data.categories import category_mask
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.table import NOTHING, Table
 from kmeansjit.refine.clusters import Clusters, Shortlists, survey_clusters
@@ -68,7 +69,11 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
-        self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, scaling, cap * scaling.scale**2, n_fixed)
+        fills = compiled.fills.copy() if len(compiled.fills) else np.full(d, np.nan)
+        codes = np.full(d, getattr(compiled.metric.center, "compares_codes", False))
+        codes |= marks if len(marks := category_mask(compiled.metric)) == d else False
+        rules = scaling, cap * scaling.scale**2, n_fixed, self._centers.values, fills, codes
+        self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, *rules)
         met = _MET if len(near) else k
         n_workers = workers_for(
             LANES * (k * direct_cycles(d, met, feature_work) + n_tiles * direct_cycles(d, 40, feature_work))

@@ -1,7 +1,7 @@
 """Tries removing, adding and moving centers, each time re-optimizing only the clusters nearby.
 
 Trials only read what is shared, so they run side by side. Their sums are rough, and their centers are means
-whatever the metric: a trial only proposes, and its gain is that of the best centers it met.
+whatever the metric, but for categories: a trial only proposes, and its gain is that of the best centers it met.
 """
 
 from typing import NamedTuple
@@ -63,7 +63,10 @@ def _start_center(clusters: Clusters, j: int, draw: float, stride: float, center
     while lane + 1 < LANES and target >= clusters.masses[t, lane]:
         target, lane = target - clusters.masses[t, lane], lane + 1
     for f in range(centers.shape[1]):
-        out[0, f] = clusters.tiles[t, f, lane] * stride + centers[j, f] * (1 - stride)
+        share = (
+            0.0 if clusters.tiles[t, f, lane] == clusters.fills[f] else np.rint(stride) if clusters.codes[f] else stride
+        )
+        out[0, f] = clusters.tiles[t, f, lane] * share + centers[j, f] * (1 - share)
 
 
 class _Trial(NamedTuple):
@@ -104,8 +107,10 @@ def _assign(trial: _Trial, iteration: int) -> Step:
                 moved &= moved - 1
                 old, new, weight = labels[at + lane], simd.lane_of(nearest, lane), clusters.weights[t, lane]
                 for f in range(d):
-                    sums[old, f] -= weight * clusters.tiles[t, f, lane]
-                    sums[new, f] += weight * clusters.tiles[t, f, lane]
+                    value = clusters.tiles[t, f, lane]
+                    value = clusters.origins[members[place], f] if value == clusters.fills[f] else value
+                    sums[old, f] -= weight * value
+                    sums[new, f] += weight * value
                 sums[old, d] -= weight
                 sums[new, d] += weight
             simd.store(labels, at, nearest)
@@ -123,7 +128,8 @@ def _update(trial: _Trial) -> tuple[float, bool]:
     for place in range(trial.size):
         free = not 0 <= trial.members[place] < trial.clusters.n_fixed
         for f in range(d if free and trial.sums[place, d] > trial.negligible else 0):
-            trial.local.values[place, f] = trial.sums[place, f] / trial.sums[place, d]
+            mean = trial.sums[place, f] / trial.sums[place, d]
+            trial.local.values[place, f] = trial.local.values[place, f] if trial.clusters.codes[f] else mean
     return 0.0, False
 
 

@@ -53,7 +53,7 @@ def term_form(problem: Problem) -> tuple[Array, Array]:
 @helper
 def whole_row_form(problem: Problem) -> tuple[Array, RowFunction]:
     tiles, params = term_form(problem)
-    return tiles, RowFunction(params, problem.method.distance)
+    return tiles, RowFunction(params, problem.method.distance, 0)
 
 
 @helper
@@ -238,8 +238,10 @@ def normalize(k: int, problem: Problem, means: Array) -> None:
 @helper
 def find_medians(k: int, problem: Problem, out: Array) -> None:
     (order, starts), scratch = _by_cluster(k, problem), simd.allocate(problem.arena, np.float64, 1, 2, problem.table.n)
+    fills = simd.array_at(problem.method.rule_params, np.float64, problem.method.n_rule_params)
+    simd.copy_into(simd.span(out, 0, k, problem.table.d), problem.centers)
     for task in range(k * problem.table.d):
-        cluster_medians(task, 0, problem.table, order, starts, scratch, out)
+        cluster_medians(task, 0, problem.table, order, starts, fills, scratch, out)
 
 
 @helper

@@ -59,7 +59,7 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
         label = _linked(pieces.label_by_screen, (), kind)
     else:
         ops = pieces.whole_row_form if compiled.whole_rows else pieces.term_form, compiled.cost.of_tile
-        params, distance = params if compiled.whole_rows else (params, 0)
+        params, distance = params[:2] if compiled.whole_rows else (params, 0)
         label = _linked(pieces.label_directly, ops, kind)
         cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), kind, 1, 1, 1)
     return Method(

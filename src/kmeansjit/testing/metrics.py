@@ -14,6 +14,7 @@ from kmeansjit.compiler.authored import term_flaws
 from kmeansjit.contracts import Floats, Metric
 from kmeansjit.options import Options
 from kmeansjit.result import Result
+from kmeansjit.starts import given_centers
 from kmeansjit.testing.claims import require, skewed_groups
 
 _SLACK = 1e-6
@@ -42,6 +43,7 @@ def _python_cost(metric: Metric, x: Floats, c: Floats) -> float:
     params = np.array(0 if metric.params is None else metric.params, float, ndmin=1)
     if metric.distance is not None:
         return float(call(metric.distance, x, c, params=params))
+    params = params[-1] if params.ndim == 2 else params
     terms = [
         float(call(metric.term, *pair, params=p)) for *pair, p in zip(x, c, np.resize(params, len(x)), strict=True)
     ]
@@ -65,7 +67,7 @@ def _check_center(metric: Metric, rows: Floats, weights: Floats) -> None:
         np.median(np.repeat(rows, weights.astype(int), axis=0), axis=0),
     ]
     for start in [*rows[:12], *([] if isinstance(metric.center, Medoid) else averages)]:
-        before = cluster.assign(centers := options.given_centers([start], cluster, 1)).inertia
+        before = cluster.assign(centers := given_centers([start], cluster, 1)).inertia
         after = cluster.assign(driver.update_centers(cluster, centers)).inertia
         require(
             after <= before * (1 + _SLACK),
@@ -99,6 +101,8 @@ def _pairs_per_second(result: Result, X: Floats) -> float:
 def check_metric(metric: Any, X: Any = None) -> MetricReport:
     """Check a ``Metric`` or a name. ``X`` is a few hundred rows in its domain; by default, positive numbers."""
     metric = options.metric_of(metric)
+    if metric.precomputed:
+        raise ValueError("precomputed costs make no claims to check")
     X = skewed_groups(d=2 if metric.name == "haversine" else 5) if X is None else np.asarray(X, float)
     distinct = X[np.sort(np.unique(X, axis=0, return_index=True)[1])]
     start = distinct[: min(16, 1 + len(distinct) // 8)]

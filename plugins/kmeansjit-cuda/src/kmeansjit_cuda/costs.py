@@ -65,6 +65,8 @@ def _named(metric: Metric, function: Callable[..., Any], usual: int) -> tuple[An
 def check(metric: Metric) -> None:
     if metric.encode or metric.distance or (metric.fit and metric.params is None):
         raise ValueError(f"{metric!r} is not supported for a GPU, which takes no encode, fit or distance")
+    if metric.precomputed or metric.takes_categories:
+        raise ValueError(f"{metric!r} is not supported for a GPU, which takes rows of numbers")
 
 
 def cost_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Cost:

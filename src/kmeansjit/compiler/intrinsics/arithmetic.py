@@ -105,9 +105,9 @@ rounded = Op(layerwise(_named("rint")), "rounded")
 def where(mask: Any, chosen: Any, other: Any) -> Definition:
     shape = common_shape(chosen, other)
 
-    def emit(context: Any, builder: Any, flags: Any, a: Any, b: Any) -> Any:
-        (a,), (b,) = layers_of(context, builder, chosen, a, shape), layers_of(context, builder, other, b, shape)
-        return builder.select(flags, a, b)
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        layers = [layers_of(context, builder, *pair, shape) for pair in zip((mask, chosen, other), values, strict=True)]
+        return stack(builder, [builder.select(*layer) for layer in zip(*layers, strict=True)])
 
     return shape, emit
 

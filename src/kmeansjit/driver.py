@@ -23,6 +23,7 @@ from kmeansjit.contracts import (
     StoppingRule,
 )
 from kmeansjit.contracts.clock import time_left, until
+from kmeansjit.data.binding import unbound
 from kmeansjit.seeding.sampling import unforeseen_cost
 
 STRIDE = 1.75
@@ -142,7 +143,7 @@ def _next_start(progress: Progress, history: list[Iteration], schedule: Schedule
     if (
         schedule.stride == 1
         or len(history) < 3
-        or not (rows := progress.rows).metric.is_euclidean
+        or not unbound((rows := progress.rows).metric).is_euclidean
         or rows.cutoff < math.inf
     ):
         return progress.centers

@@ -46,8 +46,8 @@ def mixed(category_weight: float = 1.0) -> Metric:
     >>> kmeans(rows, 2, metric=mixed(category_weight=10)).labels.tolist()
     [0, 1, 0, 1, 0]
     """
-    if not 0 <= category_weight < math.inf:
-        raise ValueError(f"category_weight must be finite and at least 0, not {category_weight}")
+    if not 0 <= category_weight <= 1e100:
+        raise ValueError(f"category_weight must be from 0 to 1e100, not {category_weight}")
     return replace(named("mixed"), fit=partial(fit_mixed, category_weight=float(category_weight)))
 
 

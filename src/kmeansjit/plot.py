@@ -68,7 +68,9 @@ class _View:
         self._columns = [1, 0] if self._metric.name == "haversine" else list(range(min(d, 2)))
         self.titles = [names[f] for f in self._columns] + ["cluster"] * (d == 1)
         marks = category_mask(self._metric)
-        self._levels = {f: np.unique(result.centers[:, f]) for f in np.flatnonzero(marks).tolist()}
+        self._levels = {
+            f: np.unique(self._metric.restored(result.centers)[:, f]) for f in np.flatnonzero(marks).tolist()
+        }
         if d > 2 or self._levels:
             gaps = self._mapped(points, rows=True)
             self._origin = gaps.mean(axis=0)

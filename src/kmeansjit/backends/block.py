@@ -24,7 +24,9 @@ from kmeansjit.contracts import Floats, Indices, Step, Tree
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import gathered, take
-from kmeansjit.data.table import Table, dense
+from kmeansjit.data.table import Dense, Table, dense
+from kmeansjit.update.functions import call_on_cluster
+from kmeansjit.update.gaps import present_means
 from kmeansjit.update.medians import cluster_medians
 from kmeansjit.update.sums import COST, COUNT, LOST_DIGITS, MAGNITUDE, WEIGHT, ClusterSums, tally
 
@@ -70,6 +72,7 @@ class AssignedBlock:
     cutoff = math.inf
     """The highest cost of a row that is not trimmed."""
     latest_means: Floats = np.empty((0, 0))
+    _scratch: Floats = np.empty((0, 0))
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
 
@@ -176,6 +179,11 @@ class AssignedBlock:
             self._update_sums()
         return self.latest_means, self.report[WEIGHT]
 
+    def present_means(self, centers: Floats) -> Floats:
+        table = self.engine.table
+        assert isinstance(table, Dense)
+        return present_means(table, self.labels, self._compiled.fills, centers)
+
     def medians(self) -> Floats:
         table, medians = self.engine.table, self.centers.copy()
         order, starts = grouped_by(self.labels, len(medians))
@@ -195,6 +203,17 @@ class AssignedBlock:
             found[j] = function(take(table, rows), weights, found[j].copy())
 
         in_threads(find, (np.diff(starts) * (3 * table.d * self._compiled.feature_work)).tolist())
+        return found
+
+    def call_on_clusters(self, address: int, params: Floats, centers: Floats) -> Floats:
+        """``map_clusters`` for a function from ``center_function``, with no Python between clusters."""
+        table, found = self.engine.table, np.array(centers, float, order="C")
+        order, starts = grouped_by(self.labels, len(centers))
+        largest = max(int((starts[1:] - starts[:-1]).max()), 1)
+        n_workers = min(workers_for(3 * table.n * table.d * self._compiled.feature_work), max(table.n // largest, 2))
+        if len(self._scratch) < n_workers or self._scratch.shape[1] < largest * (table.d + 1):
+            self._scratch = np.empty((n_workers, min(largest + largest // 8, table.n) * (table.d + 1)))
+        call_on_cluster(len(found), n_workers, table, order, starts, address, params, self._scratch, found)
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:

@@ -32,7 +32,8 @@ _FREE_COLUMNS = 4
 _DEFERRED_FROM = 1 << 21
 """Fewer values are checked in a fraction of a millisecond."""
 _SURVEYED_EACH, _LEAST_SURVEYED, _THINNED_FEATURES = 192, 2048, 48
-"""Trials on wide rows take so many for each cluster, by cost and by cluster. They only propose, and read them often."""
+"""Trials on wide rows take so many for each cluster, by cost and by cluster. They only propose, and read them often.
+A plugin's term counts as several features."""
 _NEAREST = Labeling()
 _ROUNDED = 1e-4
 """A row that was decoded, rounded to float32 and encoded again is within this share of the rows' extent."""
@@ -368,7 +369,8 @@ class MemoryRows(Rows):
         mean_cost = float(np.add.reduce(step.costs)) / self.total_weight / compiled.cost_scale
         labels, count = self._in_order(block.engine.labels), max(_SURVEYED_EACH * len(centers), _LEAST_SURVEYED)
         count = min(count, table.n // 4) if is_compact(table) else count  # a survey holds its rows in float32
-        if not self.sparse and (table.d >= _THINNED_FEATURES or is_compact(table)) and table.n > 2 * count:
+        slow = table.d * (1 if compiled.euclidean else compiled.feature_work) >= _THINNED_FEATURES
+        if not self.sparse and (slow or is_compact(table)) and table.n > 2 * count:
             rows, weights = self._draw_at(sampling_rates(step, self.total_weight, count), np.random.default_rng(0))
             table, labels = self._stand_ins(rows, weights), labels[rows]
         return TileSurvey(table, compiled, labels, centers, mean_cost, block.cutoff, n_fixed)

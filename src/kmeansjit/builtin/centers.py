@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kmeansjit.backends.block import AssignedBlock
 from kmeansjit.builtin import minimizers
-from kmeansjit.compiler.authored import explained, routine
+from kmeansjit.compiler.authored import center_function, explained, routine
 from kmeansjit.compiler.buffers import frozen, sealed
 from kmeansjit.contracts import Block, CenterRule, Floats, Metric
 from kmeansjit.contracts.metric import arity
@@ -34,7 +35,10 @@ class Mean(CenterRule[Means]):
         return summary[0]
 
     def skipping_gaps(self, metric: Metric) -> CenterRule[Any]:
-        return _for_gaps(minimizers.present_mean, False) if type(self) is Mean else super().skipping_gaps(metric)
+        if type(self) is not Mean:
+            return super().skipping_gaps(metric)
+        rule = _for_gaps(minimizers.present_mean, False)
+        return _PresentMean(rule.function) if metric.is_euclidean else rule
 
     def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
         if type(self) not in {Mean, NormalizedMean}:  # a subclass may constrain its centers
@@ -101,8 +105,28 @@ class Compiled(_WholeClusters):
             return super().skipping_gaps(metric)
         return _for_gaps(self.function, np.ndim(metric.center_params) == 2)
 
+    @property
+    def _is_authored(self) -> bool:
+        return getattr(self.function, "__module__", "") != minimizers.__name__
+
+    def by_address(self, metric: Metric) -> tuple[tuple[int, Any], Floats]:
+        """What ``center_function`` gives, and the parameters to call that with."""
+        given, n_args = metric.center_params, arity(self.function)
+        params = np.array(0 if given is None else given, float, order="C", ndmin=1)
+        if n_args > 3 + (given is not None):
+            return (0, None), params
+        return center_function(self.function, n_args, params, self._is_authored), params
+
     def accumulate(self, block: Block, centers: Floats) -> Floats:
-        compiled = routine(self.function, checked=getattr(self.function, "__module__", "") != minimizers.__name__)
+        if isinstance(block, AssignedBlock):
+            (address, _), values = self.by_address(block.metric)
+            if address and np.isfinite(found := block.call_on_clusters(address, values.reshape(-1), centers)).all():
+                return found
+        return self._from_python(block, centers)
+
+    def _from_python(self, block: Block, centers: Floats) -> Floats:
+        """Slower, but it can say what went wrong."""
+        compiled = routine(self.function, checked=self._is_authored)
         name, params = self.function.__name__, block.metric.center_params
         extra = () if params is None else (np.array(params, float, order="C", ndmin=1),)
 
@@ -117,6 +141,17 @@ class Compiled(_WholeClusters):
             return found
 
         return block.map_clusters(center, centers)
+
+
+class _PresentMean(Compiled):
+    """Under a Euclidean metric. The driver needs no copy of each cluster for it."""
+
+    def accumulate(self, block: Block, centers: Floats) -> Floats:
+        assert isinstance(block, AssignedBlock)
+        return block.present_means(centers)
+
+    def overshoot(self, before: Floats, after: Floats, stride: float) -> Floats:
+        return Mean().overshoot(before, after, stride)
 
 
 @lru_cache(64)

@@ -6,12 +6,10 @@ from functools import partial
 import numpy as np
 
 from kmeansjit.backends.memory import MemoryRows
-from kmeansjit.builtin import centers, minimizers, seeders, stopping
+from kmeansjit.builtin import centers, seeders, stopping
 from kmeansjit.builtin.line import line_optimum
 from kmeansjit.builtin.swaps import SwapSearch
-from kmeansjit.compiler.authored import center_function
 from kmeansjit.contracts import Floats, Rows, Seeder, Step, time_left
-from kmeansjit.contracts.metric import arity
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import NOTHING, Table, as_floats, float_dtype, is_compact
 from kmeansjit.driver import Plan, Run, Schedule
@@ -30,17 +28,14 @@ _MOST_DEPTH, _DEPTH_SHARE = 16, 4
 
 
 def _center_form(compiled: CompiledMetric) -> CenterForm | None:
-    rule, given = compiled.metric.center, compiled.metric.center_params
+    rule = compiled.metric.center
     if type(rule) in {centers.Mean, centers.NormalizedMean}:
         return CenterForm(radius := float(getattr(rule, "radius", 0)), pieces.normalize if radius else None)
     if type(rule) is centers.Median:
         return CenterForm(piece=pieces.find_medians, params=compiled.fills)
-    if type(rule) is not centers.Compiled or (n_args := arity(rule.function)) > 3 + (given is not None):
+    if not isinstance(rule, centers.Compiled):
         return None
-    params = np.array(0 if given is None else given, float, order="C", ndmin=1)
-    function = center_function(
-        rule.function, n_args, params, getattr(rule.function, "__module__", "") != minimizers.__name__
-    )
+    function, params = rule.by_address(compiled.metric)
     return CenterForm(0.0, pieces.call_center_function, function, params) if function[0] else None
 
 

@@ -46,9 +46,13 @@ def fit_scales(blocks: Blocks) -> Floats:
 
 
 def fit_mixed(blocks: Blocks, categorical: NDArray[np.bool], category_weight: float = 1.0) -> Floats:
-    """(3, d): ``fit_scales`` for numbers, and then each category's weight, or -1 for a number."""
-    scales = np.where(categorical, [[0.0], [1.0]], fit_scales(blocks))
-    return np.vstack([scales, np.where(categorical, category_weight, -1.0)])
+    """(3, d): ``fit_scales`` for numbers, and then the most that each feature can cost.
+
+    Codes are spread by a power of 2, far enough that any two that differ cost that much.
+    """
+    spread = 2.0 ** np.ceil(np.log2(max(category_weight, 1)) / 2)
+    scales = np.where(categorical, [[0.0], [1 / spread]], fit_scales(blocks))
+    return np.vstack([scales, np.where(categorical, category_weight, np.inf)])
 
 
 def to_z_scores(rows: Floats, params: Floats) -> Floats:

@@ -35,8 +35,8 @@ def mismatch(x: float, c: float) -> bool:
     return x != c
 
 
-def gap_or_mismatch(x: float, c: float, category_weight: float) -> float:
-    return (x - c) * (x - c) if category_weight < 0 else category_weight * (x != c)
+def capped_square(x: float, c: float, cap: float) -> float:
+    return min((x - c) * (x - c), cap)
 
 
 def divergence(x: Any, c: Any) -> Any:
@@ -130,7 +130,7 @@ METRICS = {
     ),
     "mixed": Metric(
         center=minimizers.prototype,
-        term=gap_or_mismatch,
+        term=capped_square,
         to_distance=square_root,
         encode=maps.to_z_scores,
         decode=maps.from_z_scores,

@@ -45,7 +45,7 @@ def geometric_median(rows: Floats, weights: Floats, center: Floats) -> Floats:
 
 
 def _modes(rows: Floats, weights: Floats, center: Floats, marks: Floats) -> None:
-    """For the features whose marks are not negative. Values are counted in a hash table, and NaN is passed over."""
+    """For the features whose marks are finite. Values are counted in a hash table, and NaN is passed over."""
     n, d = rows.shape
     bits = 1
     while 1 << bits < 2 * n:
@@ -53,7 +53,7 @@ def _modes(rows: Floats, weights: Floats, center: Floats, marks: Floats) -> None
     values, totals, used = np.empty(1 << bits), np.zeros(1 << bits), np.empty(n, np.int64)
     for f in range(d):
         n_used = 0
-        for i in range(n if marks[f] >= 0 else 0):
+        for i in range(n if marks[f] < np.inf else 0):
             value = rows[i, f] + 0.0
             if value != value:
                 continue
@@ -100,10 +100,10 @@ def present_mean(rows: Floats, weights: Floats, center: Floats) -> Floats:
 
 
 def prototype(rows: Floats, weights: Floats, center: Floats, params: Floats) -> Floats:
-    """The mode of each category, whose weight is in the last row of ``params``, and the mean of each number."""
+    """The mode of each category, which has a finite last row of ``params``, and the mean of each number."""
     means, marks = present_mean(rows, weights, center.copy()), params[len(params) - 1]
     for f in range(len(center)):
-        center[f] = means[f] if marks[f] < 0 else np.rint(center[f])
+        center[f] = means[f] if marks[f] == np.inf else np.rint(center[f] * params[1, f]) / params[1, f]
     _modes(rows, weights, center, marks)
     return center
 
@@ -125,6 +125,7 @@ def with_nan_for_gaps(function: Callable[..., Floats], n_args: int, matrix: bool
             return function(rows, weights, center, params[: len(params) - 1])
         return function(rows, weights, center, params[0])
 
+    center_of_gappy.__module__ = function.__module__
     return center_of_gappy
 
 

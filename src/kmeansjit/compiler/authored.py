@@ -5,7 +5,7 @@ import linecache
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -25,6 +25,8 @@ from kmeansjit.compiler.target import LANES
 _PLACE = re.compile(r"During: .* at (.+) \((\d+)\)|File \"(.+)\", line (\d+)")
 _INLINE = njit(forceinline=True, error_model="numpy")
 _compiled: dict[Any, Any] = {}
+_own_digest = lru_cache(256)(digest)
+"""This package's functions read nothing that changes."""
 
 
 def _in_python(builtin: Any) -> Any:
@@ -106,7 +108,8 @@ def jitted(function: Callable[..., Any], jit: Callable[[Any], Any]) -> Any:
 
 def _once(kind: Any, function: Any, build: Callable[[FunctionType, str | None], Any]) -> Any:
     """Equal functions share what is built of them. One with no digest may have changed, so it is built anew."""
-    key = digest(source := _source(function))
+    source = _source(function)
+    key = (_own_digest if (source.__module__ or "").startswith("kmeansjit.") else digest)(source)
     if key is None:
         return build(_with_compiled_callees(source, str(id(source)), {}), None)
     if (kind, key) not in _compiled:

@@ -13,8 +13,18 @@ from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices, Metric
 from kmeansjit.costs.reference import Centers, cost_rows, sum_squares
 from kmeansjit.costs.sparse import NORM_PARTS, SQUARED_ANY, measure_norms
-from kmeansjit.costs.terms import WHOLE_ROWS, RowFunction, Terms, skipping_gaps, term_cost, term_step, unary, unchanged
-from kmeansjit.data.binding import fills_of
+from kmeansjit.costs.terms import (
+    PRESENT_SQUARED,
+    WHOLE_ROWS,
+    RowFunction,
+    Terms,
+    skipping_gaps,
+    term_cost,
+    term_step,
+    unary,
+    unchanged,
+)
+from kmeansjit.data.binding import fills_of, unbound
 from kmeansjit.data.table import NOTHING, Dense, Sparse, Table, dense, float_dtype, row_width
 
 _WHOLE_ROW_WORK = 2000
@@ -92,8 +102,11 @@ class CompiledMetric:
             term, takes_params = metric.term, metric.takes_params(metric.term, 2)
             if (given := np.asarray(metric.params)).ndim == 0 and given.item() in getattr(term, "compiled_params", ()):
                 term, takes_params = _with_constant(term, np.float32(given.item())), False
-            step = term_step(formula(term), metric.fold, takes_params)
-            step = step if fills is None else skipping_gaps(step)
+            if unbound(metric).is_euclidean:
+                step = PRESENT_SQUARED.step
+            else:
+                step = term_step(formula(term), metric.fold, takes_params)
+                step = step if fills is None else skipping_gaps(step)
             self.terms = Terms(step, self._unary(metric.finish) if metric.finish else unchanged)
             self.cost, self.params = term_cost(self.terms), params_of(metric, table.d, self.dtype)
             self.params = self.params if fills is None else frozen(np.concatenate([self.params, fills]))

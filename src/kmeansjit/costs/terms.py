@@ -112,7 +112,10 @@ def _four_starts(picks: Array, p: int, d: int) -> tuple[int, ...]:
 
 @cache
 def term_cost(terms: Terms) -> Cost:
-    (step, finish), starts_of = terms, _four_starts if terms == ROUGH_SQUARED else _term_starts
+    (step, finish), starts_of = (
+        terms,
+        _four_starts if terms.step in {_add_squared_gap, PRESENT_SQUARED.step} else _term_starts,
+    )
 
     def of_row(table: Dense, i: int, centers: Centers, j: int) -> float:
         total = simd.convert(simd.full(1, 0.0), centers.values)
@@ -140,6 +143,7 @@ def _add_squared_gap(total: Lanes, x: Lanes, c: Lanes, params: Array, f: int) ->
 
 ROUGH_SQUARED = Terms(_add_squared_gap, unchanged)
 """A squared distance in the centers' dtype, for uses that need not match the reference bit for bit."""
+PRESENT_SQUARED = Terms(skipping_gaps(_add_squared_gap), unchanged)
 
 
 @helper

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansjit.compiler import Array, kernel
+from kmeansjit.compiler import Array, kernel, simd
 from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import CenterRule, Metric
 from kmeansjit.data.arrays import column_name
 from kmeansjit.data.checks import invalid_values
 from kmeansjit.data.subsets import scattered
-from kmeansjit.data.table import dense
+from kmeansjit.data.table import CHUNK, dense, load_chunk
 
 _MEDIAN_ROWS, _PART_ROWS = 256, 512
-_NUDGE = 3.1415926e-7
-"""A few float32 roundings."""
+_NUDGE = 3.1415926e-5
+"""A share of a feature's spread."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -52,18 +52,22 @@ def fills_of(metric: Metric) -> Any:
 @kernel
 def _fill(part: int, worker: int, values: Array, fills: Array, out: Array, taken: Array) -> None:
     """``taken[f]`` is set if a row has ``fills[f]`` already."""
+    d = len(fills)
     for i in range(part * _PART_ROWS, min((part + 1) * _PART_ROWS, len(values))):
-        clashes = 0
-        for f in range(len(fills)):
-            out[i, f] = values[i, f] if values[i, f] == values[i, f] else fills[f]
-            clashes += values[i, f] == fills[f]
-        for f in range(len(fills) if clashes else 0):
-            if values[i, f] == fills[f]:
-                taken[f] = True
+        for f in range(0, d, CHUNK):
+            own, fill = load_chunk(values, i * d + f, d - f), load_chunk(fills, f, d - f)
+            simd.store_first(out, i * d + f, d - f, simd.where(own == own, own, fill))
+            clashes = simd.bits(own == fill) & (1 << min(d - f, CHUNK)) - 1
+            while clashes:
+                taken[f + simd.lowest_bit(clashes)], clashes = True, clashes & clashes - 1
 
 
 def _squared_gap(x: float, c: float) -> float:
     return (x - c) * (x - c)
+
+
+def _root(cost: float) -> float:
+    return math.sqrt(cost)
 
 
 def with_gaps_filled(values: NDArray[Any], metric: Metric) -> tuple[NDArray[Any], Metric]:
@@ -72,15 +76,17 @@ def with_gaps_filled(values: NDArray[Any], metric: Metric) -> tuple[NDArray[Any]
     (n, d), out = values.shape, np.empty_like(values)
     few = np.sort(values[scattered(n, min(n, _MEDIAN_ROWS))], axis=0)
     counts, features = np.count_nonzero(few == few, axis=0), np.arange(d)
-    middle, low, high = np.nan_to_num(few[[counts // 2, counts // 4, 3 * counts // 4], features].astype(float))
-    steps = np.where((sizes := np.abs(middle) + (high - low)) > 1e-30, sizes, 1) * np.where(middle > 0, -1, 1) * _NUDGE
+    middle, low, high = np.nan_to_num(few[[counts // 2, counts // 8, 7 * counts // 8], features].astype(float))
+    spreads = np.where(high > low, high - low, (high - low)[high > low].min(initial=1))
+    steps = np.maximum(spreads * _NUDGE + np.abs(middle) * 2 * np.finfo(values.dtype).eps, 1e-30)
+    steps[middle > 0] *= -1
     while True:
         fills, taken = frozen((middle + steps).astype(values.dtype)), np.zeros(d, bool)
         _fill.each(ceil_div(n, _PART_ROWS), _PART_ROWS * d, values, fills, out, taken)
         if not taken.any():
             break
         steps[taken] *= 3
-    own = vars(metric) | ({"term": _squared_gap, "to_distance": math.sqrt} if metric.is_euclidean else {})
+    own = vars(metric) | ({"term": _squared_gap, "to_distance": _root} if metric.is_euclidean else {})
     if isinstance(metric.center, CenterRule):
         own["center"] = metric.center.skipping_gaps(metric)
     return out, BoundMetric(**own, plain=metric, fills=fills)

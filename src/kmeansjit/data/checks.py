@@ -60,21 +60,22 @@ def as_weights(sample_weight: Any, n: int) -> Floats:
 
 
 @kernel
-def find_invalid(part: int, worker: int, values: Array, part_size: int, limit: float, invalid: Array) -> None:
-    """``invalid[part]`` becomes nonzero if an element of flat ``values`` is NaN or beyond ``limit``."""
+def find_invalid(part: int, worker: int, values: Array, part_size: int, gaps: bool, invalid: Array) -> None:
+    """``invalid[part]`` becomes nonzero if one of the flat ``values`` is too large, or NaN without ``gaps``."""
     stop, fit = min((part + 1) * part_size, len(values)), (1 << CHUNK) - 1
     for at in range(part * part_size, stop, CHUNK):
-        fit &= simd.bits(simd.magnitude(simd.convert(load_chunk(values, at, stop - at), np.float64)) <= limit)
+        sizes = simd.magnitude(simd.convert(load_chunk(values, at, stop - at), np.float64))
+        fit &= ~simd.bits(sizes > LARGEST_VALUE) if gaps else simd.bits(sizes <= LARGEST_VALUE)
     invalid[part] = fit != (1 << CHUNK) - 1
 
 
-def invalid_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
+def invalid_values(table: Table, gaps: bool = False) -> Iterator[tuple[Indices, Indices, Floats]]:
     """Rows, features and values of NaN, infinities and numbers too large to square, a stretch at a time."""
     values = table.values.reshape(-1)
     if values.dtype.kind in "biu":
         return
     invalid = np.empty(ceil_div(len(values), size := stride_for(0.25)), bool)
-    find_invalid(len(invalid), workers_for(len(values) / 4), values, size, LARGEST_VALUE, invalid)
+    find_invalid(len(invalid), workers_for(len(values) / 4), values, size, gaps, invalid)
     for part in invalid.nonzero()[0].tolist():
         stretch = widened(values[part * size : (part + 1) * size])
         offsets = np.flatnonzero(~(np.abs(stretch) <= min(LARGEST_VALUE, float(np.finfo(stretch.dtype).max))))
@@ -85,11 +86,14 @@ def invalid_values(table: Table) -> Iterator[tuple[Indices, Indices, Floats]]:
             yield np.searchsorted(table.starts, at, "right") - 1, table.indices[at], stretch[offsets]
 
 
-def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0) -> Indices:
-    """Refuse invalid values, except that with ``omit`` the rows with NaN are returned. ``X`` supplies column names."""
+def check_values(table: Table, X: Any, omit: bool = False, first_row: int = 0, gaps: bool = False) -> Indices:
+    """Refuse invalid values, except that with ``omit`` the rows with NaN are returned. ``X`` supplies column names.
+
+    With ``gaps``, NaN is valid.
+    """
     omitted: list[Indices] = [np.empty(0, np.intp)]
-    for rows, features, values in invalid_values(table):
-        if len(refused := np.flatnonzero(~(np.isnan(values) & omit))):
+    for rows, features, values in invalid_values(table, gaps):
+        if len(refused := np.flatnonzero(~(np.isnan(values) & (omit or gaps)))):
             value, at = values[refused[0]], refused[0]
             where = f"in {column_name(X, features[at])} (row {first_row + rows[at]})"
             if np.isfinite(value):

@@ -130,8 +130,8 @@ def without_direction(table: Table) -> NDArray[np.bool]:
     return marks & (table.weights > 0) if len(table.weights) else marks
 
 
-def _gaps(matrix: NDArray[Any], X: Any, metric: Metric, first_row: int) -> NDArray[np.bool] | None:
-    """Marks the NaN, if there are any. Other invalid values are refused."""
+def _gaps(matrix: NDArray[Any], metric: Metric) -> NDArray[np.bool] | None:
+    """Marks the NaN, if there are any."""
     if not metric.takes_gaps:
         known = "euclidean, standardized, manhattan and mixed"
         raise ValueError(f'nan_policy="mask" does not work with {metric!r}, only with {known}; use "omit"')
@@ -139,16 +139,13 @@ def _gaps(matrix: NDArray[Any], X: Any, metric: Metric, first_row: int) -> NDArr
         if np.isnan(matrix.data).any():
             raise TypeError('nan_policy="mask" needs dense X where there are gaps; pass X.toarray()')
     elif (gaps := np.isnan(matrix)).any():
-        lowest, highest = float(np.fmin.reduce(matrix, None)), float(np.fmax.reduce(matrix, None))
-        if lowest < -LARGEST_VALUE or highest > LARGEST_VALUE:
-            check_values(dense(matrix), X, True, first_row)
         return gaps
     return None
 
 
 def _check_features(gaps: NDArray[np.bool], weights: Floats, X: Any) -> None:
     lacking = np.ones(gaps.shape[1], bool)
-    for stretch in _stretches(gaps):
+    for stretch in slice(32), *_stretches(gaps):
         lacking &= (gaps[stretch][weights[stretch] > 0] if len(weights) else gaps[stretch]).all(axis=0)
         if not lacking.any():
             return
@@ -177,13 +174,14 @@ def read(
     matrix, metric = coded(X, metric, fitting, sparse_frames=sparse_frames, as_stored=as_stored)
     matrix = np.asarray(matrix) if metric.takes_categories and not is_sparse(matrix) else matrix
     table, omitted = table_of(matrix, as_weights(sample_weight, matrix.shape[0])), _NO_ROWS
-    dtype, gaps = np.dtype(float_dtype(table)), _gaps(matrix, X, metric, first_row) if mask else None
+    dtype, gaps = np.dtype(float_dtype(table)), _gaps(matrix, metric) if mask else None
     if metric.precomputed and not is_sparse(matrix):
         indices, metric = as_indices(matrix.astype(dtype, copy=False), metric, X, fitting, first_row)
         return Dataset(dense(indices, table.weights), metric, dtype, omitted, first_row)
     mapped = metric.encode is not None or metric.distance is not None or gaps is not None
     if gaps is not None:
-        candidates = np.flatnonzero(gaps[:, 0])
+        check_values(table, X, first_row=first_row, gaps=True)
+        candidates = np.flatnonzero(gaps[:, 0] & gaps[:, -1] & gaps[:, table.d // 2])
         omitted = candidates[gaps[candidates].all(axis=1)]
         if fitting:
             _check_features(gaps, table.weights, X)

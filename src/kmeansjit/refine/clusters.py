@@ -79,7 +79,9 @@ def survey_clusters(
             for f in range(d):
                 value = (simd.read(table.values, i * d + f) * scale_of(table, i) - scaling.shift[f]) * scaling.scale
                 clusters.tiles[t, f, lane] = value
-                clusters.sums[j, f] += weight * (clusters.origins[j, f] if value == clusters.fills[f] else value)
+                clusters.sums[j, f] += weight * (
+                    clusters.origins[j, f] if clusters.tiles[t, f, lane] == clusters.fills[f] else value
+                )
         for others in range(2):
             picks, count = (cycle[j:], 1) if not others else (near, n_near) if turn else (candidates, n_candidates)
             nearest, least = nearest_in_tile(cost, clusters.tiles, t, centers, picks, count)

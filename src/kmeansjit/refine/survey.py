@@ -8,7 +8,8 @@ from kmeansjit.compiler import LANES, STRIP, workers_for
 from kmeansjit.compiler.buffers import aligned, frozen, padded_range, per_worker
 from kmeansjit.contracts import Floats, Indices, Trials
 from kmeansjit.costs import Centers, CompiledMetric
-from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
+from kmeansjit.costs.terms import PRESENT_SQUARED, ROUGH_SQUARED, term_cost
+from kmeansjit.data.binding import unbound
 from kmeansjit.data.categories import category_mask
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.table import NOTHING, Table
@@ -54,12 +55,17 @@ class TileSurvey:
         if k > _ALL_MET_UP_TO:
             near = np.pad(near_centers(compiled, centers, _MET), ((0, 0), (0, STRIP)))
         scaling, dtype, self._cost = unscaled(d), compiled.dtype, compiled.cost.of_tile
-        if compiled.euclidean:
+        fills, params = compiled.fills if len(compiled.fills) else np.full(d, np.nan), compiled.params
+        if unbound(compiled.metric).is_euclidean:
             scaling = Scaling(centers[0].copy(), max(mean_cost, 1e-300) ** -0.5)
             self._cost = term_cost(ROUGH_SQUARED).of_tile
             centers = (centers - scaling.shift) * scaling.scale
             dtype = np.dtype(np.float32 if np.abs(centers).max() < _FLOAT32_RANGE else np.float64)
-        self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, compiled.params)
+            fills = (fills - scaling.shift) * scaling.scale
+            if not compiled.euclidean:
+                self._cost = term_cost(PRESENT_SQUARED).of_tile
+                params = frozen(np.tile(fills, 2).astype(dtype))
+        self._centers = Centers(frozen(centers.astype(dtype)), NOTHING, params)
         order, starts = grouped_by(labels, k)
         firsts = np.zeros(k + 1, np.intp)
         np.add.accumulate((starts[1:] - starts[:-1] + (LANES - 1)) // LANES, out=firsts[1:])
@@ -69,10 +75,9 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
-        fills = compiled.fills.copy() if len(compiled.fills) else np.full(d, np.nan)
         codes = np.full(d, getattr(compiled.metric.center, "compares_codes", False))
         codes |= marks if len(marks := category_mask(compiled.metric)) == d else False
-        rules = scaling, cap * scaling.scale**2, n_fixed, self._centers.values, fills, codes
+        rules = scaling, cap * scaling.scale**2, n_fixed, self._centers.values, fills.astype(dtype), codes
         self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, *rules)
         met = _MET if len(near) else k
         n_workers = workers_for(

@@ -14,7 +14,6 @@ from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
 from kmeansjit.assign.sparse import label_all, with_norms
 from kmeansjit.assign.tiles import Packed, Tiling, count_tiles, pack_tiles
 from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, share, shared_stride, simd
-from kmeansjit.compiler.intrinsics.launch import call_row_function
 from kmeansjit.costs import Centers, nearest_in_tile
 from kmeansjit.costs.sparse import NORM_PARTS
 from kmeansjit.costs.terms import RowFunction
@@ -25,6 +24,7 @@ from kmeansjit.seeding.greedy import Greedy
 from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
 from kmeansjit.seeding.tiled import Sweep, add_best_rows, nodes_in_item
 from kmeansjit.small.problem import Problem, uniform
+from kmeansjit.update.functions import call_on_cluster
 from kmeansjit.update.medians import cluster_medians
 from kmeansjit.update.sums import normalize_means
 
@@ -247,13 +247,8 @@ def find_medians(k: int, problem: Problem, out: Array) -> None:
 @helper
 def call_center_function(k: int, problem: Problem, out: Array) -> None:
     (order, starts), table, method, d = _by_cluster(k, problem), problem.table, problem.method, problem.table.d
-    rows = simd.allocate(problem.arena, np.float64, table.n * (d + 1))
+    rows = simd.allocate(problem.arena, np.float64, 1, table.n * (d + 1))
     params = simd.array_at(method.rule_params, np.float64, method.n_rule_params)
     simd.copy_into(simd.span(out, 0, k, d), problem.centers)
     for j in range(k):
-        size = starts[j + 1] - starts[j]
-        for s in range(size):
-            rows[s] = weight_of(table, order[starts[j] + s])
-            copy_row(table, order[starts[j] + s], rows, size + s * d)
-        if size:
-            call_row_function(method.rule, rows, 0, size, out, j * d, d, params)
+        call_on_cluster(j, 0, table, order, starts, method.rule, params, rows, out)

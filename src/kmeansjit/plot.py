@@ -196,7 +196,7 @@ def choice(found: Choice, ax: Any = None) -> Any:
     """The curves of ``choose_k``, each scaled from its least to its greatest value. Returns the axes."""
     ax, curves = _axes(ax), {
         "inertia (log)": np.log(np.where(found.inertia > 0, found.inertia, np.nan)),
-        "elbow (high is good)": found.elbow,
+        "evidence of groups (high is good)": found.elbow if found.evidence is None else found.evidence,
         "silhouette (high is good)": found.silhouette,
         "Calinski-Harabasz (high is good)": found.calinski_harabasz,
         "Davies-Bouldin (low is good)": found.davies_bouldin,

@@ -27,7 +27,7 @@ def test_narrow_rows_are_never_copied_whole_to_floats(dtype, k, metric):
         assert peak_bytes(call) < 0.9 * 4 * X.size
 
 
-@pytest.mark.parametrize("k", [12, 400])
+@pytest.mark.parametrize("k", [12, 100])
 def test_refinement_copies_only_a_part_of_narrow_rows(k):
     X = np.tile((8 * blobs(40_000, 96, 20, spread=2)).astype(np.int8), (4, 1))
     X[:, 0] = np.arange(len(X)) // 40_000

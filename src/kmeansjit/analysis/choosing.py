@@ -8,6 +8,7 @@ import numpy as np
 
 from kmeansjit import driver, options
 from kmeansjit.analysis.silhouette import silhouettes
+from kmeansjit.analysis.valleys import Valleys
 from kmeansjit.assign.assigner import label_once
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.backends.memory import MemoryRows
@@ -15,6 +16,7 @@ from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder
 from kmeansjit.costs import CompiledMetric
+from kmeansjit.data.subsets import subset
 from kmeansjit.data.table import Table, dense
 from kmeansjit.fitting import fitting
 from kmeansjit.options import Options
@@ -25,14 +27,32 @@ _LOOKAHEAD = 3
 """A bend is judged against the steepest of this many steps after it, so that one flat step is not an elbow."""
 _FLATTEST = 0.02
 """Slopes of log inertia against log k count as at least this, so that noise in them makes no bend."""
+_TESTED_ROWS, _NO_INERTIA = 10_000, 1e-24
+_DEPTHS = 0.5, 40
+"""No one valley counts as shallower or deeper."""
+_LEAST_PARTED, _BEND_WEIGHT = 0.5, 1.5
+"""Each border scores from -1 to 1 by its valley. Groups need this mean score, which an elbow's logarithm helps."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Choice:
     """The recommended ``k``, its ``model``, and each score for each of ``ks``.
 
-    ``elbow`` is how many times more steeply the inertia falls before a k than after it, on logarithmic axes. The
-    recommendation is the greatest elbow. Scores that a k does not have are NaN.
+    Attributes
+    ----------
+    k : int
+        The k with the most ``evidence``. With none, it is 1 if ``ks`` has that, or else the greatest elbow.
+    clear : bool
+        Whether that k's clusters are groups at all.
+    model : Result
+    ks : ndarray
+    evidence : ndarray
+        0 where the clusters are not groups. Otherwise the elbow, raised by how far rows thin out between them,
+        and a little by k, so that groups within groups are found.
+    elbow : ndarray
+        How many times more steeply the inertia falls before a k than after it, on logarithmic axes.
+    inertia, silhouette, calinski_harabasz, davies_bouldin : ndarray
+        NaN for a k that has no such score.
     """
 
     k: int
@@ -43,18 +63,22 @@ class Choice:
     silhouette: Floats
     calinski_harabasz: Floats
     davies_bouldin: Floats
+    evidence: Floats | None = None
+    clear: bool = True
 
     def __repr__(self) -> str:
-        return f"<Choice: k={self.k}, of {len(self.ks)} from {self.ks[0]} to {self.ks[-1]}>"
+        doubt = "" if self.clear else " (no groups stand out)"
+        return f"<Choice: k={self.k}{doubt}, of {len(self.ks)} from {self.ks[0]} to {self.ks[-1]}>"
 
 
-def _grown(centers: Floats | None) -> Seeder:
-    """The last centers, and rows drawn in proportion to their cost."""
+def _grown(centers: Floats) -> Seeder:
+    """The last centers, and rows drawn in proportion to their cost, unless they are trimmed."""
 
     def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
-        if centers is None or n_clusters > 2 * len(centers) or not rows.assign(centers).inertia:
+        if not rows.assign(centers).inertia:
             return plusplus(rows, n_clusters, rng)
-        chances = rows.costs(centers)[getattr(rows, "input_rows", None)].ravel() * rows.weigh(np.arange(rows.n_rows))
+        costs = rows.costs(centers)[getattr(rows, "input_rows", None)].ravel()
+        chances = costs * (costs <= rows.cutoff) * rows.weigh(np.arange(rows.n_rows))
         chances = chances if chances.any() else chances + 1
         drawn = rng.choice(rows.n_rows, n_clusters - len(centers), p=chances / chances.sum())
         return np.vstack([centers, rows.take(drawn)])
@@ -72,6 +96,8 @@ def _elbows(ks: Indices, inertia: Floats) -> Floats:
 def _davies_bouldin(rows: MemoryRows, compiled: CompiledMetric, centers: Floats, labels: Indices) -> float:
     """Davies and Bouldin (1979): how wide clusters are for their distance from the most similar other."""
     table, k = rows.table, len(centers)
+    if labels.min() < 0:
+        table, labels = subset(table, np.flatnonzero(labels >= 0)), labels[labels >= 0]
     own = compiled.distances(compiled.costs(table, compiled.centers(centers), labels))
     weights = np.bincount(labels, table.weights if len(table.weights) else None, k)
     if (filled := weights > 0).sum() < 2:
@@ -91,25 +117,58 @@ def _as_copies(rows: MemoryRows, most: int, rng: np.random.Generator) -> Table:
     return table._replace(weights=frozen(table.weights * max(rows.n_rows / rows.total_weight, 1)))
 
 
+def _evidence(rows: MemoryRows, found: list[Floats], elbows: Floats, exact: Any) -> Floats:
+    """For each set of centers. ``exact`` marks those that leave no inertia, which are groups if rows repeat."""
+    valleys = Valleys(rows.drawn_by_weight(_TESTED_ROWS, np.random.default_rng(0)), rows.compiled)
+    ks, evidence = np.array([len(centers) for centers in found]), np.zeros(len(found))
+    for at, bar in enumerate(valleys.bars(ks)):
+        if ks[at] == 1 or exact[at]:
+            evidence[at] = elbows[at] if elbows[at] > 1 and 2 * ks[at] <= rows.n_rows else 0
+            continue
+        depths, bend = valleys.depths(found[at]).clip(*_DEPTHS), np.log(elbows[at])
+        parted = (depths - bar).clip(-1, 1).mean()
+        if depths.max() > bar and parted + _BEND_WEIGHT * max(bend, 0) > _LEAST_PARTED:
+            evidence[at] = np.exp(bend + np.log(depths / bar).mean() / 2 + (parted + np.log(ks[at])) / 4)
+    return evidence
+
+
 def choose_k(
     X: Any,
-    ks: Iterable[int] = range(2, 21),
+    ks: Iterable[int] = range(1, 21),
     *,
     sample_weight: Any = None,
     metric: Any = "euclidean",
+    trim: float = 0.0,
     nan_policy: str = "raise",
     silhouette_rows: int = SILHOUETTE_ROWS,
     random_state: Any = None,
     n_threads: int | None = None,
 ) -> Choice:
-    """Fit each k, starting from the one before, and recommend one.
+    """Fit each k, starting from the one before, and recommend one, or say that there are no groups.
 
-    Silhouettes are exact for up to ``silhouette_rows`` rows, and otherwise for one random sample of that many.
-    In every score, a row's weight counts as that many copies of it.
+    Parameters
+    ----------
+    X : array-like, DataFrame or sparse matrix
+    ks : iterable of int, default range(1, 21)
+        The numbers of clusters to compare.
+    sample_weight, metric, trim, nan_policy, random_state, n_threads
+        As for ``kmeans``.
+    silhouette_rows : int, default 10000
+        Silhouettes are exact for up to so many rows, and otherwise for one random sample of that many.
+
+    Returns
+    -------
+    Choice
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).normal(size=(600, 2))
+    >>> choose_k(noise).k, choose_k(noise + np.repeat([[0, 0], [8, 0], [0, 8]], 200, axis=0)).k
+    (1, 3)
     """
     wanted = np.unique([options.whole_number("each of ks", k) for k in ks])
     if not len(wanted):
-        raise ValueError("ks is empty; give the numbers of clusters to compare, such as range(2, 21)")
+        raise ValueError("ks is empty; give the numbers of clusters to compare, such as range(1, 21)")
     given = Options.of(locals() | {"n_clusters": int(wanted[-1])})
     most_rows = options.whole_number("silhouette_rows", silhouette_rows, 2)
     with fitting(X, sample_weight, given) as fit:
@@ -119,23 +178,30 @@ def choose_k(
         beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
         fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
         sample, compiled = _as_copies(rows, most_rows, rng), CompiledMetric(rows.metric, rows.table)
-        runs, inertia, labelings, widths, centers = {}, [], [], [], None
+        runs, inertia, found, widths, centers = {}, [], [], [], np.empty((0, 0))
         for k in fitted.tolist():
-            run, outcome = fit._replace(given=given._replace(n_clusters=k, init=_grown(centers))).search()
+            init = _grown(centers) if k <= 2 * len(centers) else "auto"
+            run, outcome = fit._replace(given=given._replace(n_clusters=k, init=init)).search()
             runs[k], centers = run, outcome.centers
             inertia.append(outcome.step.inertia)
             if k in wanted:
-                labels = rows.labels(centers)[rows.input_rows].ravel()
-                labelings.append(label_once(sample, compiled, compiled.centers(centers)))
-                widths.append(_davies_bouldin(rows, compiled, centers, labels))
+                found.append(centers)
+                widths.append(_davies_bouldin(rows, compiled, centers, rows.labels(centers)[rows.input_rows].ravel()))
+        places = fitted.searchsorted(wanted)
+        within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
+        evidence = _evidence(rows, found, elbow, within <= _NO_INERTIA * inertia[0])
+        clear, ungrouped = bool(evidence.any()), 0 if wanted[0] == 1 or not inertia[0] else elbow.argmax()
+        best = int(wanted[evidence.argmax() if clear else ungrouped])
+        model = fit.result(runs[best], outcome := driver.settle(rows, runs[best].centers, keep_order=False))
+        if trim:
+            prepared = compiled.centers(outcome.centers)
+            costs = compiled.costs(sample, prepared, label_once(sample, compiled, prepared)) * compiled.cost_scale
+            sample = subset(sample, np.flatnonzero(costs <= max(rows.cutoff, costs.min())))
+        labelings = [label_once(sample, compiled, compiled.centers(centers)) for centers in found]
         copies = sample.weights if len(sample.weights) else None
         silhouette = np.average(silhouettes(sample, compiled, labelings), axis=1, weights=copies)
         silhouette[wanted == 1] = np.nan
-        places = fitted.searchsorted(wanted)
-        within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
-        best = int(wanted[np.nan_to_num(elbow).argmax()] if inertia[0] else wanted[0])
-        model = fit.result(runs[best], driver.settle(rows, runs[best].centers, keep_order=False))
     with np.errstate(divide="ignore", invalid="ignore"):
-        n_copies = max(rows.total_weight, rows.n_rows)
+        n_copies = max(rows.total_weight, rows.n_rows) * (1 - trim)
         ratio = np.where(wanted > 1, (inertia[0] - within) / (wanted - 1) / within * (n_copies - wanted), np.nan)
-    return Choice(best, model, wanted, within, elbow, silhouette, ratio, np.array(widths))
+    return Choice(best, model, wanted, within, elbow, silhouette, ratio, np.array(widths), evidence, clear)

@@ -19,7 +19,7 @@ from kmeansjit.data.checks import check_values, invalid_values, sealed_centers
 from kmeansjit.data.dataset import Dataset, read
 from kmeansjit.data.deduplicate import sum_hashes
 from kmeansjit.data.ordering import grouped_by
-from kmeansjit.data.subsets import row_indices, stratified, subset, take
+from kmeansjit.data.subsets import matrix_of, row_indices, stratified, subset, take
 from kmeansjit.data.table import NOTHING, Sparse, Table, dense, is_compact, row_width, stored_values
 from kmeansjit.refine.merging import MergingSurvey
 from kmeansjit.refine.survey import TileSurvey
@@ -136,13 +136,7 @@ class MemoryRows(Rows):
         return take(self.table, row_indices(indices, self.n_rows))
 
     def matrix(self) -> Any:
-        if not isinstance(table := self.table, Sparse):
-            return super().matrix()
-        import scipy.sparse
-
-        return scipy.sparse.csr_array(
-            (stored_values(table), table.indices, table.starts), (table.n, table.d), copy=True
-        )
+        return matrix_of(self.table) if self.sparse else super().matrix()
 
     def weigh(self, indices: Indices) -> Floats:
         indices = row_indices(indices, self.n_rows)

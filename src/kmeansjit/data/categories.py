@@ -143,6 +143,12 @@ def category_mask(metric: Metric) -> Any:
     return np.array([known is not None for known in metric.categories or ()], bool)
 
 
+def code_mask(metric: Metric, d: int) -> Any:
+    """Marks the encoded features whose values have no order."""
+    marks = category_mask(metric)
+    return marks if len(marks) == d else np.full(d, getattr(metric.center, "compares_codes", False))
+
+
 def recoded(centers: Floats, before: Sequence[Values | None], after: Sequence[Values | None], X: Any) -> Floats:
     """Centers whose codes are places in the lists ``before``, with places in the lists ``after``."""
     centers = centers.copy()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kmeansjit.compiler import Array, helper, kernel, overloaded, simd
 from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of, stored_values
 
 _MOVED_WORDS, _AHEAD = 4096, 24
 _FEW_PLACES = 50_000
@@ -62,6 +62,15 @@ def take(table: Table, indices: Indices) -> Floats:
     out = np.empty((len(indices), table.d))
     copy_rows.each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
     return out
+
+
+def matrix_of(table: Table) -> Any:
+    """All rows, as the reference sees them. Sparse rows stay sparse."""
+    if not isinstance(table, Sparse):
+        return take(table, np.arange(table.n))
+    import scipy.sparse
+
+    return scipy.sparse.csr_array((stored_values(table), table.indices, table.starts), (table.n, table.d), copy=True)
 
 
 @kernel

@@ -10,7 +10,7 @@ from kmeansjit.contracts import Floats, Indices, Trials
 from kmeansjit.costs import Centers, CompiledMetric
 from kmeansjit.costs.terms import PRESENT_SQUARED, ROUGH_SQUARED, term_cost
 from kmeansjit.data.binding import unbound
-from kmeansjit.data.categories import category_mask
+from kmeansjit.data.categories import code_mask
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.table import NOTHING, Table
 from kmeansjit.refine.clusters import Clusters, Shortlists, survey_clusters
@@ -75,9 +75,14 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
-        codes = np.full(d, getattr(compiled.metric.center, "compares_codes", False))
-        codes |= marks if len(marks := category_mask(compiled.metric)) == d else False
-        rules = scaling, cap * scaling.scale**2, n_fixed, self._centers.values, fills.astype(dtype), codes
+        rules = (
+            scaling,
+            cap * scaling.scale**2,
+            n_fixed,
+            self._centers.values,
+            fills.astype(dtype),
+            code_mask(compiled.metric, d),
+        )
         self._clusters = Clusters(tiles, firsts, weights, masses, *by_cluster, *rules)
         met = _MET if len(near) else k
         n_workers = workers_for(

@@ -81,3 +81,9 @@ def descend(tree, costs):
         if left >= 0:
             nodes = np.where(nodes == node, np.where(costs[:, right] < costs[:, left], right, left), nodes)
     return nodes
+
+
+def best_swap(candidates, medoids, weights):
+    """The least inertia after one swap. Both hold each row's cost to each center."""
+    others = (np.delete(medoids, j, axis=1).min(axis=1, initial=np.inf) for j in range(medoids.shape[1]))
+    return min((weights @ np.minimum(candidates, rest[:, None])).min() for rest in others)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import ml_dtypes
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,6 +97,8 @@ TABLE = {
     ),
     "hamming": Line(scipys("hamming"), naive.mode, rows=lambda X: X // 30, **BY_TERMS),
     "kl": Line(lambda X, C, _: kl_div(X[:, None], np.maximum(C, 1e-30)).sum(axis=2), naive.mean, ["direct"]),
+    "mixed": Line(standardized, naive.mean, **BY_TERMS),
+    "medoids(manhattan)": Line(scipys("cityblock"), None, **BY_TERMS),
 }
 DTYPES = ["float64", "float32", "float16", "bfloat16", "uint8", "int8"]
 HOLDERS = {
@@ -109,7 +112,7 @@ CROSSED = [
     for name, line in TABLE.items()
     for holder in line.holders
     for engine in HOLDERS[holder]
-    if engine in [*line.engines, "sparse", "compiled"]
+    if engine in [*line.engines, "sparse", "compiled"] and (engine, name) != ("compiled", "medoids(manhattan)")
 ]
 N, D, K = 600, 20, 37
 WEIGHTS = np.arange(N) % 4
@@ -164,12 +167,15 @@ def is_crossed(dtype, name, engine, holder):
     """SciPy has no narrow floats. Bfloat16 and int8 differ from their twins only in loads, so they meet less."""
     if holder == "sparse" and dtype.endswith("float16"):
         return False
+    if name in {"mixed", "medoids(manhattan)"}:  # they add no way to read a dtype
+        return dtype in {"float64", "float32"}
     usual = name in {"euclidean", "cosine", "manhattan"} and engine not in {"boxed", "bounded", "grouped"}
     return usual or dtype not in {"bfloat16", "int8"}
 
 
 def test_the_table_has_every_built_in_metric():
-    assert set(TABLE) == set(METRICS)
+    """Precomputed costs, categories and gaps are no rows of numbers, so they have tests of their own below."""
+    assert set(TABLE) - {"medoids(manhattan)"} == set(METRICS) - {"precomputed"}
 
 
 @pytest.mark.parametrize(
@@ -226,6 +232,69 @@ def test_what_the_table_leaves_out_is_refused(name, tmp_path):
         if (name, engine, holder) not in CROSSED:
             with pytest.raises((ValueError, TypeError), match=r"needs|sparse X works|cannot be merged|stores a copy"):
                 fit(name, engine, holder, "float64", None, tmp_path)
+
+
+def gappy_table(name, dtype):
+    """A table with a fifth of its values missing, and the same as numbers. If mixed, every third column is text."""
+    X = uneven_rows(N, 7).astype(dtype)
+    X[np.random.default_rng(1).random(X.shape) < 0.2], X[5] = np.nan, np.nan
+    if name != "mixed":
+        return X, X.astype(float), np.zeros(7, bool)
+    codes = np.arange(7) % 3 == 0
+    X[:, codes] //= 30
+    table = pd.DataFrame(X).astype(dict.fromkeys(np.flatnonzero(codes), "category"))
+    return table, np.where(codes, pd.DataFrame(X).rank(method="dense") - 1, X).astype(float), codes
+
+
+def gappy_costs(name, X, codes, centers, weights):
+    gaps = X[:, None] - centers
+    if name in {"standardized", "mixed"}:
+        variances = [np.cov(own[own == own], aweights=weights[own == own], bias=True) for own in X.T]
+        gaps = np.where(codes, np.sign(gaps), gaps / np.sqrt(variances))
+    return np.nansum(np.abs(gaps) if name == "manhattan" else gaps**2, axis=2)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "direct", "bounded"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("euclidean", "f4"), ("standardized", "f8"), ("manhattan", "f4"), ("manhattan", "f8"), ("mixed", "f8")],
+)
+def test_a_fit_with_gaps_is_the_oracles(name, dtype, engine, engines_used):
+    held, X, codes = gappy_table(name, dtype)
+    start, rtol = np.nan_to_num(X[1 : 4 * K : 4]).astype(dtype), 1e-5 if dtype == "f4" else 1e-9
+    options = {"metric": name, "nan_policy": "mask", "algorithm": engine.replace("compiled", "auto")}
+    result = kmeans(held, K, init=start, sample_weight=WEIGHTS, max_iter=6, keep_centers=True, **options)
+    assert engines_used[0][0] == engine
+    for step in result.history:
+        costs = gappy_costs(name, X, codes, step.centers, WEIGHTS)
+        assert step.inertia == pytest.approx(costs.min(axis=1) @ WEIGHTS, rel=rtol)
+    for (j, f), found in np.ndenumerate(result.centers):
+        if (own := (costs.argmin(axis=1) == j) & (WEIGHTS > 0) & ~np.isnan(X[:, f])).any():
+            center = naive.mode if codes[f] else naive.median if name == "manhattan" else naive.mean
+            assert found == pytest.approx(center(X[own, f, None], WEIGHTS[own])[0], rel=rtol, abs=rtol)
+    costs, filled = gappy_costs(name, X, codes, result.centers, WEIGHTS), np.arange(N) != 5
+    assert result.labels[5] == -1
+    check_labels(costs[filled], result.labels[filled], rtol)
+    assert_array_equal(result.predict(held), result.labels)
+    assert_array_equal(result.nearest(held, 2)[0][:, 0], result.labels)
+    assert -result.score(held, WEIGHTS) == pytest.approx(costs.min(axis=1) @ WEIGHTS, rel=rtol)
+    distances = costs if name == "manhattan" else np.sqrt(costs)
+    assert_allclose(result.transform(held)[filled], distances[filled], rtol=10 * rtol, atol=10 * rtol)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "uint8"])
+def test_precomputed_costs_are_the_oracles(dtype):
+    """They are not symmetric, so rows and columns cannot be confused."""
+    costs = (cdist(X := uneven_rows(N, 3), X) / 3 + np.arange(N) % 50).astype(dtype)
+    result = kmeans(costs, K, metric="precomputed", sample_weight=WEIGHTS, effort="thorough", random_state=0)
+    own = costs[:, result.medoids].astype(float)
+    assert_array_equal(result.centers, costs[result.medoids])
+    assert_array_equal(result.labels, own.argmin(axis=1))
+    assert result.inertia == pytest.approx(own.min(axis=1) @ WEIGHTS)
+    assert naive.best_swap(costs[:, WEIGHTS > 0], own, WEIGHTS) >= result.inertia * (1 - 1e-6)
+    assert_array_equal(result.predict(costs[:50]), result.labels[:50])
+    assert_array_equal(result.transform(costs[:50]), own[:50])
+    assert_array_equal(result.nearest(costs[:50], 3)[1], np.sort(own[:50])[:, :3])
 
 
 def check_sized(name, n=90, k=7, least=11, most=14):

@@ -54,7 +54,7 @@ def rewritten(path, **changes):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-40]), "damaged"),
         (lambda path: np.savez(path, other=1), "not a saved kmeansjit model"),
-        (lambda path: rewritten(path, format=3), "upgrade kmeansjit"),
+        (lambda path: rewritten(path, format=4), "upgrade kmeansjit"),
         (lambda path: rewritten(path, metric="exotic"), "needs the metric 'exotic'"),
     ],
 )

@@ -147,9 +147,13 @@ def profiles(model: Any, ax: Any = None, most_features: int = 12) -> Any:
     ax = pyplot.subplots(layout="constrained", figsize=size)[1] if ax is None else ax
     reach = float(np.abs(gaps := gaps[:, shown]).max()) or 1.0
     image = ax.imshow(gaps.T, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="deviations from the mean" if len(result.scales) else "gap from the mean")
+    label = "deviations from the mean" if len(result.scales) else "gap from the mean"
+    ax.figure.colorbar(image, ax=ax, label=label + "\nor a category's rarity" * bool(result.categories))
     for j, row in np.ndindex(gaps.shape if gaps.size <= _MOST_WRITTEN else (0, 0)):
-        text, color = _written(value_of(result, j, shown[row])), "white" if abs(gaps[j, row]) > 0.6 * reach else "black"
+        text, color = (
+            _written(value_of(result, j, int(shown[row]))),
+            "white" if abs(gaps[j, row]) > 0.6 * reach else "black",
+        )
         ax.text(j, row, text, ha="center", va="center", color=color, fontsize=9, parse_math=False, usetex=False)
     ax.set_yticks(range(len(shown)), [names[f] for f in shown], parse_math=False, usetex=False)
     if k <= _MOST_NUMBERED:

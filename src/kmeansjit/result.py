@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -84,8 +84,8 @@ class Result:
         """For a mixed table, the values of each column of categories. A center holds an index into them."""
         if (lists := self.metric.categories) is None:
             return None
-        columns = zip(self.feature_names or range(len(lists)), lists, strict=True)
-        return {name: list(values) for name, values in columns if values is not None}
+        names: Sequence[str | int] = self.feature_names or range(len(lists))
+        return {name: list(values) for name, values in zip(names, lists, strict=True) if values is not None}
 
     @classmethod
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Result:

@@ -33,8 +33,7 @@ def test_frames_with_gaps_and_mixed_types(frame):
     result = kmeans(frame, 2, metric="standardized", nan_policy="omit", random_state=0)
     assert_allclose(result.centers, [[21, 2, 1], [61, 2, 0]], atol=1e-12)
     assert result.labels.tolist() == [0, 0, 1, 1, -1]
-    with pytest.raises(ValueError, match="in that order"):
-        result.predict(frame[["spend", "age", "member"]])
+    assert_array_equal(result.predict(frame[["spend", "age", "member"]]), result.labels)
 
 
 @pytest.mark.parametrize("library", [pd, pl])

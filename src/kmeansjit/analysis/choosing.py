@@ -28,10 +28,9 @@ _LOOKAHEAD = 3
 _FLATTEST = 0.02
 """Slopes of log inertia against log k count as at least this, so that noise in them makes no bend."""
 _TESTED_ROWS, _NO_INERTIA = 10_000, 1e-24
-_DEPTHS = 0.5, 40
-"""No one valley counts as shallower or deeper."""
-_LEAST_PARTED, _BEND_WEIGHT = 0.5, 1.5
-"""Each border scores from -1 to 1 by its valley. Groups need this mean score, which an elbow's logarithm helps."""
+_BORDER_SCORES, _LEAST_PARTED, _BEND_WEIGHT = (-2, 3), 0.5, 1.5
+"""A border scores by how far its valley passes those of chance. Groups need this mean score, to which so many times
+the elbow's logarithm is added."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,8 +46,7 @@ class Choice:
     model : Result
     ks : ndarray
     evidence : ndarray
-        0 where the clusters are not groups. Otherwise the elbow, raised by how far rows thin out between them,
-        and a little by k, so that groups within groups are found.
+        0 where the clusters are not groups. Otherwise the elbow, raised by how far rows thin out between them.
     elbow : ndarray
         How many times more steeply the inertia falls before a k than after it, on logarithmic axes.
     inertia, silhouette, calinski_harabasz, davies_bouldin : ndarray
@@ -125,10 +123,10 @@ def _evidence(rows: MemoryRows, found: list[Floats], elbows: Floats, exact: Any)
         if ks[at] == 1 or exact[at]:
             evidence[at] = elbows[at] if elbows[at] > 1 and 2 * ks[at] <= rows.n_rows else 0
             continue
-        depths, bend = valleys.depths(found[at]).clip(*_DEPTHS), np.log(elbows[at])
-        parted = (depths - bar).clip(-1, 1).mean()
-        if depths.max() > bar and parted + _BEND_WEIGHT * max(bend, 0) > _LEAST_PARTED:
-            evidence[at] = np.exp(bend + np.log(depths / bar).mean() / 2 + (parted + np.log(ks[at])) / 4)
+        depths, drops = valleys.between(found[at])
+        parted = (depths - bar).clip(*_BORDER_SCORES).mean() + _BEND_WEIGHT * np.log(elbows[at])
+        if depths.min() >= 0 and depths.max() > bar and parted > _LEAST_PARTED:
+            evidence[at] = elbows[at] * np.exp(drops.mean())
     return evidence
 
 

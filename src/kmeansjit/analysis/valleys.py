@@ -24,9 +24,10 @@ _BINS, _FIRST, _LAST = 24, -0.25, 1.25
 """Along a line that has the centers at 0 and 1."""
 _STARTS, _STOPS = np.array([(at, at + size) for size in (1, 2, 4, 7, 11) for at in range(_BINS - size + 1)]).T
 _IS_VALLEY = (_STARTS >= 5) & (_STOPS <= _BINS - 5) & (_STOPS - _STARTS > 1)
-_NEIGHBORS = 3
+_NEIGHBORS, _WINDOW = 3, 5
 _LEAST_BAR, _BAR_MARGIN = 2.75, 0.5
 """The deepest of so many valleys is about 2 by chance. A real one must also pass those of the null data by a margin."""
+_ONE_STEP = 0.6
 _NULL_SETS, _MIXED_ROWS = 3, 6
 _PLAIN = Metric(center="mean")
 
@@ -41,6 +42,14 @@ def _depths(counts: Floats) -> Floats:
     ratio *= peak > both * share
     sides = _STARTS[_IS_VALLEY, None] >= _STOPS, _STOPS[_IS_VALLEY, None] <= _STARTS
     return np.sqrt(2 * np.minimum(*((ratio * side).max(axis=2) for side in sides)).max(axis=1).clip(0))
+
+
+def _drops(counts: Floats) -> Floats:
+    """For each histogram, the share by which its middle falls below the lower of its sides, however few the rows."""
+    windows = np.lib.stride_tricks.sliding_window_view(counts, _WINDOW, axis=1).sum(axis=2)
+    left, right = np.maximum.accumulate(windows, axis=1), np.maximum.accumulate(windows[:, ::-1], axis=1)[:, ::-1]
+    peaks = np.minimum(left[:, : -2 * _WINDOW], right[:, 2 * _WINDOW :])
+    return (1 - (windows[:, _WINDOW:-_WINDOW] + 1) / (peaks + 1)).max(axis=1).clip(0)
 
 
 def _neighbors(between: Floats) -> list[tuple[int, int]]:
@@ -71,6 +80,8 @@ class Valleys:
     def __init__(self, table: Table, compiled: CompiledMetric) -> None:
         self._table, self._compiled, self._rng = table, compiled, np.random.default_rng(0)
         self._codes = code_mask(compiled.metric, table.d)
+        if compiled.terms and not (self._codes.any() or len(compiled.fills)):  # its cylinders would not be convex
+            self._compiled = CompiledMetric(_PLAIN, table)
         self._rows: Any = matrix_of(table)
         keys = self._rows @ self._rng.random(table.d) if isinstance(table, Sparse) else _hashes(self._rows, self._rng)
         weights = table.weights / table.weights.max() if len(table.weights) else np.ones(table.n)
@@ -99,25 +110,32 @@ class Valleys:
     def _blur(self, a: Floats, b: Floats) -> float:
         """The widest step of a feature, along the line between these centers."""
         gaps = np.where(self._codes, a != b, np.abs(a - b))
-        return float((gaps * self._steps).max() / max(gaps @ gaps, 1e-300))
+        return float((gaps * self._steps).max() / (float(gaps @ gaps) or 1))
 
-    def depths(self, centers: Floats) -> Floats:
-        """(k - 1,): the shallowest valleys that part these clusters, in standard deviations of chance."""
+    def between(self, centers: Floats) -> tuple[Floats, Floats]:
+        """(k - 1,): the slightest valleys that part these clusters, in standard deviations of chance, and as shares.
+
+        The depth is -1 where centers differ by little but one step of one feature, such as one category.
+        """
         squares = self._squares(self._table, centers)
         between = self._squares(dense(centers.astype(self._compiled.dtype)), centers)
         nearest = squares.argpartition(1, axis=1)[:, :2].T.copy()
         pairs, counts = _neighbors(between := (between + between.T) / 2), []
-        for a, b in pairs:
+        blurs = np.array([self._blur(centers[a], centers[b]) for a, b in pairs])
+        for (a, b), blur in zip(pairs, blurs, strict=True):
             near = np.flatnonzero(((nearest == a) | (nearest == b)).any(axis=0))
             own, length = squares[near], max(between[a, b], 1e-300)
             along = (own[:, a] - own[:, b]) / (2 * length)  # from the midpoint
             on_face = own - own[:, a, None] + along[:, None] * (between[a] - between[b] + length)
             on_face[:, [a, b]] = 0
             inside = on_face.min(axis=1) >= 0
-            along += 0.5 + self._dither[near] * self._blur(centers[a], centers[b])
+            along += 0.5 + self._dither[near] * blur
             bins = ((along - _FIRST) * (_BINS / (_LAST - _FIRST)) + 1).clip(0, _BINS + 1).astype(np.intp)
             counts.append(np.bincount(bins, self._weights[near] * inside, _BINS + 2)[1:-1])
-        return _weakest_links(pairs, _depths(np.reshape(counts, (-1, _BINS))), len(centers))
+        found, k = np.reshape(counts, (-1, _BINS)), len(centers)
+        depths = _depths(found)
+        depths[(blurs > _ONE_STEP) & (depths < _LEAST_BAR)] = -1
+        return _weakest_links(pairs, depths, k), _weakest_links(pairs, _drops(found), k).clip(0, 1)
 
     def _without_groups(self) -> Any:
         """Rows with the same covariance and one peak: each is a random mixture of a few of these."""
@@ -127,7 +145,7 @@ class Valleys:
             rows -= rows.mean(axis=0)
         shares = rng.normal(size=(_MIXED_ROWS, n, 1))
         shares /= np.sqrt((shares**2).sum(axis=0))
-        mixed = sum(rows[rng.integers(len(self._weights), size=n)] * share for share in shares)
+        mixed: Any = sum(rows[rng.integers(len(self._weights), size=n)] * share for share in shares)
         return mixed if isinstance(mixed, np.ndarray) else mixed.tocsr()
 
     def bars(self, ks: Indices) -> Floats:
@@ -142,12 +160,14 @@ class Valleys:
             null = Valleys(table, CompiledMetric(_PLAIN, table))
             for at, k in enumerate(tried.tolist()):
                 own[at] = np.median(
-                    null.depths(fit_kmeans(rows, None, Options(k, random_state=0), None).centers).clip(0, 1e3)
+                    null.between(fit_kmeans(rows, None, Options(k, random_state=0), None).centers.astype(float))[
+                        0
+                    ].clip(0, 1e3)
                 )
         return np.maximum(np.interp(np.log(ks), np.log(tried), found.max(axis=0) + _BAR_MARGIN), _LEAST_BAR)
 
 
-def _hashes(rows: Floats, rng: np.random.Generator) -> NDArray[np.uint64]:
+def _hashes(rows: Floats, rng: np.random.Generator) -> NDArray[Any]:
     words = (rows + 0.0).view(np.uint64)
     return ((words ^ words >> np.uint64(32)) * (rng.integers(2**63, size=rows.shape[1], dtype=np.uint64) | 1)).sum(
         axis=1

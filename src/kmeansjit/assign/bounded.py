@@ -5,7 +5,7 @@ tile's rows, of the lower bound to that center minus the row's upper bound. It s
 the growth of those upper bounds, and the center is scored again when none is left.
 """
 
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.panels import PanelSet, quantizing_cycles, row_codes
 from kmeansjit.assign.prices import PRICES
 from kmeansjit.assign.quantize import SQUARE, STEP, TINY, Codes, quantize_rows, row_scratch
-from kmeansjit.assign.scorers import LARGEST_BOUND, Panels, Scorer, Strip, panel_stat, scorer_of
+from kmeansjit.assign.scorers import LARGEST_BOUND, Panels, Scorer, Strip, panel_stat, tile_scorer_of
 from kmeansjit.compiler import LANES, STRIP, Array, Lanes, Op, helper, kernel, simd, stride_for, workers_for
 from kmeansjit.compiler.buffers import aligned, ceil_div, per_worker
 from kmeansjit.contracts import Floats, Indices
@@ -301,7 +301,7 @@ class BoundedEngine(Engine):
     """Scores in float32, or by the metric's own terms."""
 
     any_metric = needs_distance = copies_rows = True
-    scorer_for = staticmethod(partial(scorer_of, rows_in_panels=True))
+    scorer_for = staticmethod(tile_scorer_of)
     usual_exact_costs = 0.0
 
     @classmethod

@@ -218,14 +218,19 @@ def _whole_scores(table: Dense, codes: Codes, strip: Strip, panels: Panels, p: i
     return simd.load(spare, simd.spaced(0, LANES, STRIP), LANES)
 
 
-def scorer_of(compiled: CompiledMetric, rows_in_panels: bool = False) -> Scorer:
-    """In float32 for Euclidean metrics, and otherwise by the metric's own functions.
+def scorer_of(compiled: CompiledMetric) -> Scorer:
+    """In float32 for Euclidean metrics, and otherwise by the metric's own functions."""
+    return _scorer(compiled, compiled.terms)
 
-    ``rows_in_panels`` is for distances, which are symmetric but for gaps.
-    """
+
+def tile_scorer_of(compiled: CompiledMetric) -> Scorer:
+    """The same with rows in the panels, for distances, which are symmetric but for gaps."""
+    return _scorer(compiled, flipped(compiled.terms) if compiled.terms and len(compiled.fills) else compiled.terms)
+
+
+def _scorer(compiled: CompiledMetric, terms: Terms | None) -> Scorer:
     if compiled.euclidean:
         return SPARSE if compiled.sparse else FLOATS
-    terms = flipped(compiled.terms) if compiled.terms and rows_in_panels and len(compiled.fills) else compiled.terms
     score = _whole_scores if terms is None else term_scores(terms, compiled.dtype)
     speed = TERM_SPEED / compiled.feature_work
     return Scorer(copy_exactly, copy_exactly, score, _term_lower_bound, compiled.dtype, speed)

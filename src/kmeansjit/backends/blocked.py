@@ -157,11 +157,11 @@ class BlockedRows(Rows):
     def check(request: Request, place: str) -> None:
         """Refuse what needs all rows together. Call it before reading any."""
         request.refuse(place, "trim", "size_min", "size_max", *["nan_policy"] * (request.nan_policy == "mask"))
-        if request.metric.takes_categories:
-            raise ValueError(f"{request.metric!r} lists categories in memory, so it is not supported for {place}")
         if isinstance(rule := request.metric.center, CenterRule) and rule.needs_whole_clusters:
             why = "they cannot be merged from one block to the next"
             raise ValueError(f"the centers of {request.metric!r} are not supported for {place}: {why}")
+        if request.metric.takes_categories:
+            raise ValueError(f"{request.metric!r} lists categories in memory, so it is not supported for {place}")
 
     @abstractmethod
     def gather[Found](self, task: Task[Found], merge: Callable[[Found, Found], Found], blocks: Sequence[int]) -> Found:

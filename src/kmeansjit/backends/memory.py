@@ -254,9 +254,8 @@ class MemoryRows(Rows):
         rows = take(self.table, np.arange(self.n_rows))
         plain = CompiledMetric(Metric(center="mean"), points := dense(np.ascontiguousarray(centers)))
         found = label_once(points, plain, plain.centers(rows)).astype(np.intp)
-        same = np.abs(rows[found] - centers).max(axis=1) <= _ROUNDED * np.abs(rows).max() * (
-            not self.metric.precomputed
-        )
+        slack = _ROUNDED * np.abs(rows).max() if self.metric.encode or self.metric.unit_rows else 0
+        same = np.abs(rows[found] - centers).max(axis=1) <= slack
         return np.where(same, found if self.input_rows is None else self.input_rows[found], -1)
 
     def bounding_box(self) -> tuple[Floats, Floats]:

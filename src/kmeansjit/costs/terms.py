@@ -150,8 +150,8 @@ PRESENT_SQUARED = Terms(skipping_gaps(_add_squared_gap), unchanged)
 def _whole_cost(function: RowFunction, x: Array, at: int, stride: int, c: Array, c_at: int, d: int) -> float:
     if function.address:
         return call_row_function(function.address, x, at, stride, c, c_at, d, function.values)
-    column = min(max(np.intp(simd.read(c, c_at)), 0), function.width - 1)
-    return function.values[min(max(np.intp(simd.read(x, at)) * function.width, 0) + column, len(function.values) - 1)]
+    column = min(max(int(simd.read(c, c_at)), 0), function.width - 1)
+    return function.values[min(max(int(simd.read(x, at)) * function.width, 0) + column, len(function.values) - 1)]
 
 
 @helper

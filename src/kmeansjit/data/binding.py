@@ -86,7 +86,7 @@ def with_gaps_filled(values: NDArray[Any], metric: Metric) -> tuple[NDArray[Any]
         if not taken.any():
             break
         steps[taken] *= 3
-    own = vars(metric) | ({"term": _squared_gap, "to_distance": _root} if metric.is_euclidean else {})
+    own: dict[str, Any] = vars(metric) | ({"term": _squared_gap, "to_distance": _root} if metric.is_euclidean else {})
     if isinstance(metric.center, CenterRule):
         own["center"] = metric.center.skipping_gaps(metric)
     return out, BoundMetric(**own, plain=metric, fills=fills)

@@ -1,6 +1,8 @@
 """Tables with text, categorical and Boolean columns, whose values become their places in a list for each column."""
 
+import contextlib
 import math
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pluggy
 
 from kmeansjit.contracts import Floats, Metric
 from kmeansjit.data.arrays import as_matrix, check_shape, column_name, stacked
@@ -19,7 +22,11 @@ UNSEEN_IN_ROW, UNSEEN_IN_CENTER = -1, -2
 _LEAST_IDENTIFIED, _DISTINCT_SHARE = 20, 0.9
 """Among at least so many rows, a column of categories looks like an identifier if this share of its values differ."""
 _NAMED_AS_IDENTIFIER = re.compile(r"(?:[^a-zA-Z](?i:id)|[a-z]I[dD])'$")
-_PACKAGE = str(Path(__file__).parents[1])
+_LIBRARIES = (
+    *(f"{Path(file).parents[up]}{os.sep}" for file, up in [(__file__, 1), (pluggy.__file__, 0)]),
+    contextlib.__file__,
+)
+"""A warning names the first caller outside them."""
 
 type Values = tuple[Any, ...]
 
@@ -85,7 +92,7 @@ def _warn_if_identifier(column: Any, known: Values | None, name: str) -> None:
     elif len(known) < _DISTINCT_SHARE * n:
         return
     message = f"{name} looks like an identifier: it has {len(known or column)} values in {n} rows; drop it"
-    warnings.warn(message, IdentifierWarning, skip_file_prefixes=(_PACKAGE,))
+    warnings.warn(message, IdentifierWarning, skip_file_prefixes=_LIBRARIES)
 
 
 def _column(column: Any, declared: bool, known: Values | None, name: str, new: bool, learn: bool) -> tuple[Any, Any]:
@@ -119,8 +126,10 @@ def coded(X: Any, metric: Metric, learn: bool = False, **how: bool) -> tuple[Any
 
     Missing values become NaN. Unless the metric is to ``learn`` them, values that it has not seen match nothing.
     """
-    if not metric.takes_categories or isinstance(X, Coded):
+    if not metric.takes_categories:
         return as_matrix(X, **how), metric
+    if isinstance(X, Coded):
+        return as_matrix(X).view(Coded), metric
     lists, new = metric.categories, metric.categories is None
     if (columns := _columns(X)) is None:
         matrix = as_matrix(X, False)

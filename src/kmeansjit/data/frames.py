@@ -49,7 +49,7 @@ def with_columns(X: Any, fitted: tuple[str, ...] | None) -> Any:
         return X
     counts, places = Counter(names), {name: place for place, name in enumerate(names)}
     if missing := [name for name in fitted if name not in places]:
-        raise ValueError(f"X lacks the columns {missing}, which the fit had; it has {list(names)}")
+        raise ValueError(f"X has the columns {list(names)}, and lacks the columns {missing} of the fit")
     if repeated := [name for name, count in Counter(fitted).items() if count > 1 or counts[name] > 1]:
         raise ValueError(f"the columns {repeated} occur more than once, so they cannot be picked by name")
     if (frame := as_frame(X)) is not None:

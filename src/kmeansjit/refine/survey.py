@@ -75,7 +75,7 @@ class TileSurvey:
         self.neighbors = np.empty((k, min(NEIGHBORS, k - 1)), np.int32)
         tiles = aligned((n_tiles, d, LANES), dtype)
         by_cluster = np.empty((k, d + 1)), costs, utilities, self.neighbors
-        rules = (
+        rules: tuple[Any, ...] = (
             scaling,
             cap * scaling.scale**2,
             n_fixed,

@@ -18,7 +18,7 @@ from kmeansjit.contracts import Floats, Indices, Rows, Seeder
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import subset
 from kmeansjit.data.table import Table, dense
-from kmeansjit.fitting import fitting
+from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.result import Result
 
@@ -82,6 +82,34 @@ def _grown(centers: Floats) -> Seeder:
         return np.vstack([centers, rows.take(drawn)])
 
     return Seeder(seed)
+
+
+def _shrunk(larger: driver.Outcome) -> Seeder:
+    """Without the center whose rows would lose least, about, by joining its nearest neighbor."""
+
+    def seed(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Floats:
+        centers, places = larger.centers, np.arange(len(larger.centers))
+        gaps = np.array([rows.shift(centers, centers[places - by]) for by in places[1:]])
+        return np.delete(centers, (gaps.min(axis=0) * larger.step.weights).argmin(), axis=0)
+
+    return Seeder(seed)
+
+
+def _sweep(fit: Fit, ks: list[int]) -> dict[int, tuple[driver.Run, driver.Outcome]]:
+    """Each k starts from the one before. Where the next gains more than it did, it is tried again from that one."""
+
+    def search(k: int, init: Any) -> tuple[driver.Run, driver.Outcome]:
+        return fit._replace(given=fit.given._replace(n_clusters=k, init=init)).search()
+
+    fits, centers = {}, np.empty((0, 0))
+    for k in ks:
+        fits[k] = search(k, _grown(centers) if k <= 2 * len(centers) else "auto")
+        centers = fits[k][1].centers
+    for k in reversed([k for k in ks if k - 1 in fits and k + 1 in fits]):
+        fewer, own, more = (fits[one][1].step.inertia for one in (k - 1, k, k + 1))
+        if own - more > fewer - own:
+            fits[k] = min(fits[k], search(k, _shrunk(fits[k + 1][1])), key=lambda found: found[1].step.inertia)
+    return fits
 
 
 def _elbows(ks: Indices, inertia: Floats) -> Floats:
@@ -176,21 +204,17 @@ def choose_k(
         beyond = np.arange(wanted[-1] + 1, min(wanted[-1] + _LOOKAHEAD, rows.n_rows) + 1)
         fitted = np.unique([1, max(wanted[0] - 1, 1), *wanted, *beyond])
         sample, compiled = _as_copies(rows, most_rows, rng), CompiledMetric(rows.metric, rows.table)
-        runs, inertia, found, widths, centers = {}, [], [], [], np.empty((0, 0))
-        for k in fitted.tolist():
-            init = _grown(centers) if k <= 2 * len(centers) else "auto"
-            run, outcome = fit._replace(given=given._replace(n_clusters=k, init=init)).search()
-            runs[k], centers = run, outcome.centers
-            inertia.append(outcome.step.inertia)
-            if k in wanted:
-                found.append(centers)
-                widths.append(_davies_bouldin(rows, compiled, centers, rows.labels(centers)[rows.input_rows].ravel()))
+        fits, widths = _sweep(fit, fitted.tolist()), []
+        inertia, found = [outcome.step.inertia for _, outcome in fits.values()], [fits[k][1].centers for k in wanted]
+        for centers in found:
+            rows.assign(centers)
+            widths.append(_davies_bouldin(rows, compiled, centers, rows.labels(centers)[rows.input_rows].ravel()))
         places = fitted.searchsorted(wanted)
         within, elbow = np.array(inertia)[places], _elbows(fitted, np.array(inertia))[places]
         evidence = _evidence(rows, found, elbow, within <= _NO_INERTIA * inertia[0])
         clear, ungrouped = bool(evidence.any()), 0 if wanted[0] == 1 or not inertia[0] else elbow.argmax()
         best = int(wanted[evidence.argmax() if clear else ungrouped])
-        model = fit.result(runs[best], outcome := driver.settle(rows, runs[best].centers, keep_order=False))
+        model = fit.result(fits[best][0], outcome := driver.settle(rows, fits[best][0].centers, keep_order=False))
         if trim:
             prepared = compiled.centers(outcome.centers)
             costs = compiled.costs(sample, prepared, label_once(sample, compiled, prepared)) * compiled.cost_scale

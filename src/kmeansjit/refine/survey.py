@@ -1,5 +1,7 @@
 """The refiner's view of one dense block: the ``Survey`` contract."""
 
+from typing import Any
+
 import numpy as np
 
 from kmeansjit.assign.direct import direct_cycles

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansjit.assign.assigner import ALGORITHMS
-from kmeansjit.builtin.centers import CENTER_RULES, center_rule
+from kmeansjit.builtin.centers import CENTER_RULES, Medoid, center_rule
 from kmeansjit.builtin.stopping import TimeLimit
 from kmeansjit.contracts import CenterRule, Floats, Metric, Refiner, Request, Rows, Seeder, StoppingRule
 from kmeansjit.data.arrays import is_sparse, numbers
@@ -133,6 +133,8 @@ def metric_of(metric: Any) -> Metric:
 def _resolved(metric: Metric) -> Metric:
     if isinstance(metric.center, str):
         one_of("center", metric.center, CENTER_RULES)
+    if metric.precomputed and not isinstance(center_rule(metric.center), Medoid):
+        raise ValueError('precomputed costs are known only between rows, so they need center="medoid"')
     name = None if is_metric_name(metric.name) and not is_registered(metric) else metric.name
     return dataclasses.replace(metric, center=center_rule(metric.center), name=name)
 

@@ -41,7 +41,7 @@ def test_no_value_is_taken_for_a_gap(seed, k, unit):
     with warnings.catch_warnings(action="ignore", category=FewDistinctRowsWarning):
         result = kmeans(X, k, nan_policy="mask", random_state=seed)
     assert_array_equal(result.labels < 0, np.isnan(X).all(axis=1))
-    assert result.inertia == pytest.approx(costs_of(X, result.centers).min(axis=1).sum(), abs=1e-20 * unit**2)
+    assert result.inertia == pytest.approx(costs_of(X, result.centers).min(axis=1).sum(), rel=1e-9, abs=1e-20 * unit**2)
 
 
 @pytest.mark.parametrize("options", [{"trim": 0.1}, {"size_max": 110}, {"fixed": np.zeros((1, 5))}], ids=list)

@@ -3,6 +3,7 @@
 import naive
 import numpy as np
 import pytest
+import scipy.sparse
 from memory import peak_bytes
 from numpy.testing import assert_array_equal
 from samples import blobs
@@ -97,7 +98,7 @@ def spoiled(value):
         (spoiled(-1), {}, r"negative cost -1 in column 8 \(row 3\)"),
         (spoiled(np.inf), {}, "must be finite"),
         (COSTS, {"init": [0, 400]}, "one row's index for each center"),
-        (COSTS, {"metric": "manhattan", "refine": "pam"}, r"metrics\.medoids"),
+        (scipy.sparse.csr_array(X), {"metric": "euclidean", "refine": "pam"}, "needs dense rows"),
     ],
 )
 def test_bad_costs_are_refused_by_cause(costs, options, message):

@@ -55,9 +55,8 @@ class SwapMedoids:
     most_pairs: float
 
     def __call__(self, rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
-        if not has_medoids(rows):
-            raise ValueError("pam refines medoids in memory; give the metric those with metrics.medoids(metric)")
-        assert isinstance(rows, MemoryRows)
+        if not isinstance(rows, MemoryRows) or rows.sparse:
+            raise ValueError('refine="pam" needs dense rows in memory')
         before, n = rows.assign(solution.centers).inertia, rows.n_rows
         if not before or solution.n_fixed == len(solution.centers):
             return solution

@@ -98,11 +98,19 @@ def _pairs_per_second(result: Result, X: Floats) -> float:
         X = np.tile(X, (4, 1))
 
 
+def _check_precomputed(metric: Metric, X: Any) -> MetricReport:
+    rows = skewed_groups(d=5)
+    costs = np.abs(rows[:, None] - rows).sum(axis=2) if X is None else np.asarray(X, float)
+    result = kmeans(costs, min(16, 1 + len(costs) // 8), metric=metric, random_state=0)
+    require(result.labels == costs[:, result.medoids].argmin(axis=1), "each row must get its cheapest medoid")
+    return MetricReport(_pairs_per_second(result, costs), True, False)
+
+
 def check_metric(metric: Any, X: Any = None) -> MetricReport:
     """Check a ``Metric`` or a name. ``X`` is a few hundred rows in its domain; by default, positive numbers."""
     metric = options.metric_of(metric)
     if metric.precomputed:
-        raise ValueError("precomputed costs make no claims to check")
+        return _check_precomputed(metric, X)
     X = skewed_groups(d=2 if metric.name == "haversine" else 5) if X is None else np.asarray(X, float)
     distinct = X[np.sort(np.unique(X, axis=0, return_index=True)[1])]
     start = distinct[: min(16, 1 + len(distinct) // 8)]

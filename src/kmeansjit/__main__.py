@@ -94,7 +94,8 @@ def _warm(arguments: argparse.Namespace) -> None:
                 result.nearest(X[:2000], 2)
             for engine in ENGINES if result.metric.is_euclidean else ["direct"]:
                 kmeans(X[:999], 9, metric=metric, init=X[:9], algorithm=engine, max_iter=2)
-            _warm_many(X[:9000], metric, result.metric)
+            if not result.metric.takes_categories:
+                _warm_many(X[:9000], metric, result.metric)
             print(f"compiled {metric} for {dtype}")
 
 

@@ -56,15 +56,14 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _info(_: argparse.Namespace) -> None:
-    folder = cache.directory()
-    kernels = [] if folder is None else list(folder.glob("*.kernel"))
     print("versions:", ", ".join(f"{name} {version(name)}" for name in ("kmeansjit", "numba", "numpy")))
     print(
         f"CPU target: {target.CPU_NAME}, {8 * target.REGISTER_BYTES}-bit vectors, 8-bit dot product: {target.BYTE_DOT}"
     )
     print(f"threads: {threads.available_threads()}, on {team.threading_layer()}")
-    size = sum(kernel.stat().st_size for kernel in kernels)
-    print(f"cache: {folder}, {len(kernels)} kernels, {size / 1e6:.1f} MB" if folder else "cache: nowhere is writable")
+    for folder, writable in cache.folders().items():
+        sizes = [kernel.stat().st_size for kernel in folder.glob("*.kernel")]
+        print(f"cache: {folder}, {len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB{'' if writable else ', read-only'}")
 
 
 def _warm_many(X: Any, name: str, metric: Metric) -> None:

@@ -12,6 +12,7 @@ from kmeansjit.analysis.valleys import Valleys
 from kmeansjit.assign.assigner import label_once
 from kmeansjit.assign.distances import all_distances
 from kmeansjit.backends.memory import MemoryRows
+from kmeansjit.builtin.compiled import quick_search
 from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices, Rows, Seeder
@@ -20,6 +21,7 @@ from kmeansjit.data.subsets import subset
 from kmeansjit.data.table import Table, dense
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
+from kmeansjit.planning import plan_of, team_cycles
 from kmeansjit.result import Result
 
 SILHOUETTE_ROWS = 10_000
@@ -96,10 +98,17 @@ def _shrunk(larger: driver.Outcome) -> Seeder:
 
 
 def _sweep(fit: Fit, ks: list[int]) -> dict[int, tuple[driver.Run, driver.Outcome]]:
-    """Each k starts from the one before. Where the next gains more than it did, it is tried again from that one."""
+    """Each k starts from the one before. Where the next gains more than it did, it is tried again from that one.
+
+    A fit that suits the compiled loop starts afresh instead, which is quicker there.
+    """
+    rng = np.random.default_rng(fit.seed)
 
     def search(k: int, init: Any) -> tuple[driver.Run, driver.Outcome]:
-        return fit._replace(given=fit.given._replace(n_clusters=k, init=init)).search()
+        plan = plan_of(given := fit.given._replace(n_clusters=k), fit.schedule, fit.rows, fit.X, small=True)
+        if run := quick_search(team_cycles(given, fit.rows), fit.rows, plan._replace(finish=False), rng):
+            return run, driver.Outcome(run.centers, run.centers, run.step)
+        return fit._replace(given=given._replace(init=init)).search()
 
     fits, centers = {}, np.empty((0, 0))
     for k in ks:
@@ -170,7 +179,7 @@ def choose_k(
     random_state: Any = None,
     n_threads: int | None = None,
 ) -> Choice:
-    """Fit each k, starting from the one before, and recommend one, or say that there are no groups.
+    """Fit each k and recommend one, or say that there are no groups.
 
     Parameters
     ----------

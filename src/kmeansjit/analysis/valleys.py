@@ -103,9 +103,10 @@ class Valleys:
         compiled = self._compiled
         if isinstance(self._table, Sparse) and table is not self._table:
             compiled = CompiledMetric(compiled.metric, table)
-        as_costs = compiled.euclidean or self._codes.any()
+        squared = compiled.euclidean and not (compiled.metric.unit_rows or compiled.metric.to_distance)
+        as_costs = (compiled.euclidean and not squared) or self._codes.any()
         found = all_distances(table, compiled, compiled.centers(centers), as_costs)[0].astype(float)
-        return found if as_costs or not (compiled.metric.to_distance or compiled.whole_rows) else found**2
+        return found if as_costs or not (compiled.to_distance or compiled.whole_rows) else found**2
 
     def _blur(self, a: Floats, b: Floats) -> float:
         """The widest step of a feature, along the line between these centers."""

@@ -6,20 +6,17 @@ has a public counterpart of each public function here.
 
 import copy
 import gc
-import operator
 import pickle
-import sys
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 from typing import Any
 
+import llvmlite
 import numba
 from llvmlite import binding
 from numba import types
 from numba.core import (
     analysis,
-    cgutils,
     compiler,
     interpreter,
     ir,
@@ -40,7 +37,8 @@ from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
 from kmeansjit.compiler import cache as disk
-from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, extent
+from kmeansjit.compiler.lean.builtins import attribute_of, is_extreme, lowering_of, stack_slot
+from kmeansjit.compiler.lean.wrapper import LeanWrapper, can_wrap
 
 
 class _PlainLower(lowering.Lower):
@@ -74,7 +72,25 @@ class _PlainLower(lowering.Lower):
             self.builder.store(value, self.getvar(name))
 
     def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
-        return cgutils.alloca_once(self.builder, lltype, name=name)
+        return stack_slot(self.builder, lltype)
+
+    def lower_block(self, block: Any) -> None:
+        self.pre_block(block)
+        for instruction in block.body:
+            self.loc = instruction.loc
+            self.lower_inst(instruction)
+
+    def debug_print(self, message: str) -> None:
+        pass
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        context, described = self.context, self.fndesc
+        if not (release_gil and described.restype == types.intp and all(map(can_wrap, described.argtypes))):
+            return super().create_cpython_wrapper(release_gil)
+        module = context.create_module("wrapper")
+        entry = context.declare_function(module, described)
+        LeanWrapper(context, module, entry, described, self.env, self.call_helper, release_gil).build()
+        return self.library.add_ir_module(module)
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -130,9 +146,15 @@ _PLAIN_PASSES = (
 )
 
 
+class _Passes(PassManager):
+    def _runPass(self, index: int, one: Any, state: Any) -> None:
+        """Without Numba's timers, events and checks."""
+        one.run_pass(state)
+
+
 class _PlainCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
-        passes = PassManager("plain")
+        passes = _Passes("plain")
         for one in _PLAIN_PASSES:
             passes.add_pass(one)
         passes.finalize()
@@ -220,36 +242,32 @@ class _PlainContext(CPUContext):
     """Emits less IR than Numba does for the same code, and takes no array index to be negative."""
 
     def get_arg_packer(self, fe_args: Any) -> Any:
-        """Numba's own functions, such as ``min``, expect its packing. Kernels pass those no arrays."""
+        """Numba's own functions expect its packing. Kernels pass those no arrays."""
         ours = any(isinstance(kind, types.Array | types.BaseNamedTuple) for kind in fe_args)
         return _WholeArguments(self, fe_args) if ours else super().get_arg_packer(fe_args)
 
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
-        function = getattr(fn, "typing_key", fn)
-        array: Any = sig.args[0] if function in (operator.getitem, operator.setitem, len) else None
-        if not isinstance(array, types.Array) or array.layout != "C" or isinstance(array.dtype, types.Record):
+        if (lower := lowering_of(getattr(fn, "typing_key", fn), sig)) is None:
             return super().get_function(fn, sig, _firstcall)
-        if function is len:
-            return lambda builder, args, loc=None: extent(builder, args[0], 0)
-        index, element = sig.args[1], self.data_model_manager[array.dtype]
-        kinds = index.types if isinstance(index, types.BaseTuple) else [index]
-        if len(kinds) != array.ndim or not all(isinstance(kind, types.Integer) for kind in kinds):
-            return super().get_function(fn, sig, _firstcall)
+        return lambda builder, args, loc=None: lower(self, sig, builder, args)
 
-        def access(builder: Any, args: Any, loc: Any = None) -> Any:
-            indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
-            offset = None
-            for axis, (kind, value) in enumerate(zip(kinds, indices, strict=True)):
-                value = self.cast(builder, value, kind, types.intp)
-                check_range(builder, value, 1, partial(extent, builder, args[0], axis))
-                offset = builder.add(builder.mul(offset, extent(builder, args[0], axis)), value) if axis else value
-            pointer = builder.gep(data_of(builder, args[0]), [offset])
-            if function is operator.getitem:
-                return element.load_from_data_pointer(builder, pointer)
-            builder.store(element.as_data(builder, self.cast(builder, args[2], sig.args[2], array.dtype)), pointer)
-            return self.get_dummy_value()
+    def get_getattr(self, typ: Any, attr: str) -> Any:
+        return attribute_of(typ, attr) or super().get_getattr(typ, attr)
 
-        return access
+    def pair_first(self, builder: Any, val: Any, ty: Any) -> Any:
+        return builder.extract_value(val, 0)
+
+    def pair_second(self, builder: Any, val: Any, ty: Any) -> Any:
+        return builder.extract_value(val, 1)
+
+    def call_internal_no_propagate(self, builder: Any, fndesc: Any, sig: Any, args: Any) -> tuple[Any, Any]:
+        """Helpers raise nothing. Numba's own functions, which reach this through ``call_internal``, may."""
+        if not fndesc.modname.startswith("kmeansjit"):
+            return super().call_internal_no_propagate(builder, fndesc, sig, args)
+        function = self.declare_function(builder.module, fndesc)
+        found, no_error = stack_slot(builder, function.args[0].type.pointee), function.args[1].type(None)
+        builder.call(function, [found, no_error, *self.get_arg_packer(sig.args).as_arguments(builder, args)])
+        return None, self.get_returned_value(builder, sig.return_type, builder.load(found))
 
 
 @cache
@@ -266,6 +284,8 @@ def _plain_typing() -> Any:
     typing, known = copy.copy(cpu_target.typing_context), dict[Any, Any]()
 
     def resolve(function: Any, args: Any, keywords: Any) -> Any:
+        if is_extreme(getattr(function, "typing_key", None), args):
+            return typing.unify_types(*(kinds := [types.unliteral(kind) for kind in args]))(*kinds)
         if known.get(key := (function, tuple(args), tuple(dict(keywords).items()))) is None:
             known[key] = cpu_target.typing_context.resolve_function_type(function, args, keywords)
         return known[key]
@@ -301,9 +321,9 @@ class _DigestCache(NullCache):
     def __init__(self, key: str, allocates: bool = False) -> None:
         self._key, self._allocates = key, allocates
 
-    def _file(self, signature: Any, codegen: Any) -> Path | None:
-        setting = numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK, codegen.magic_tuple()
-        return disk.path_for((self._key, disk.sources_digest(), str(tuple(signature)), setting))
+    def _file(self, signature: Any, codegen: Any) -> str:
+        setting = numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK, codegen.magic_tuple()
+        return disk.name_for((self._key, disk.sources_digest(), str(tuple(signature)), setting))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         if (payload := disk.load(self._file(sig, target_context.codegen()))) is None:

@@ -4,24 +4,52 @@ import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
 import numba
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+INTERPRETER = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), EXTENSION_SUFFIXES[0]
+"""A free-threaded or debug build lays objects out differently. Windows shows that only in the suffix."""
+
+
+def _takes_files(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _places() -> Iterator[Path]:
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR).absolute() / "kmeansjit"
+    yield Path(__file__).parent / "__pycache__"
+    import platformdirs
+
+    yield platformdirs.user_cache_path("kmeansjit")
 
 
 @cache
+def folders() -> dict[Path, bool]:
+    """Those that are read, and whether each can be written. They end with the first that can."""
+    found: dict[Path, bool] = {}
+    with suppress(RuntimeError, KeyError):  # a user with no home
+        for place in _places():
+            if found.setdefault(place, _takes_files(place)):
+                break
+    return found
+
+
 def directory() -> Path | None:
-    """Where Numba would cache this package (``NUMBA_CACHE_DIR`` is honored), or None if nowhere is writable."""
-    try:
-        return Path(numba.njit(cache=True)(sources_digest.__wrapped__).stats.cache_path)
-    except RuntimeError:
-        return None
+    """Where new kernels go, or None if nowhere is writable."""
+    return next((folder for folder, writable in folders().items() if writable), None)
 
 
 @cache
@@ -36,35 +64,32 @@ def _say_compiling() -> None:
         print("kmeansjit: compiling for this machine; later runs reuse the result", file=sys.stderr)
 
 
-def path_for(stats: Any) -> Path | None:
-    folder = directory()
-    return folder and folder / f"{hashlib.sha256(repr(stats).encode()).hexdigest()[:40]}.kernel"
+def name_for(key: Any) -> str:
+    return f"{hashlib.sha256(repr((key, INTERPRETER)).encode()).hexdigest()[:40]}.kernel"
 
 
-def load(path: Path | None) -> bytes | None:
-    try:
-        content = path.read_bytes() if path else b""
-    except OSError:
-        content = b""
-    checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    if hashlib.sha256(payload).digest() == checksum:
-        return payload
+def load(name: str) -> bytes | None:
+    for folder in folders():
+        with suppress(OSError):
+            content = (folder / name).read_bytes()
+            if hashlib.sha256(payload := content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
+                return payload
     _say_compiling()
     return None
 
 
-def save(path: Path | None, payload: bytes) -> None:
-    if path is None:
+def save(name: str, payload: bytes) -> None:
+    if (folder := directory()) is None:
         return
     with suppress(OSError):  # a full or read-only disk only costs the next process its head start
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(hashlib.sha256(payload).digest() + payload)
         os.chmod(file.name, 0o644)
-        os.replace(file.name, path)
+        os.replace(file.name, folder / name)
 
 
 def stored(key: str, build: Callable[[], bytes]) -> bytes:
     """What ``build`` gave for this key, in any process. The key must name everything that shapes the result."""
-    if (payload := load(path := path_for(key))) is None:
-        save(path, payload := build())
+    if (payload := load(name := name_for(key))) is None:
+        save(name, payload := build())
     return payload

@@ -10,7 +10,7 @@ from numba import typeof
 from kmeansjit.compiler import threads
 from kmeansjit.compiler.intrinsics.launch import launcher, linker
 from kmeansjit.compiler.intrinsics.op import Op, inlined
-from kmeansjit.compiler.pipeline import dispatcher
+from kmeansjit.compiler.pipeline import dispatcher, require_jit
 from kmeansjit.compiler.team import ALONE, Team, items_left, with_team
 
 type Array = Any
@@ -49,6 +49,7 @@ def overloaded(usual: Op, kind: type, special: Op) -> Op:
 
 
 def _compiled(entry: Any, key: str | None) -> Any:
+    require_jit()
     # Symbols from different processes meet in one JIT, so the name must say which code this is.
     entry.__qualname__ = f"kernel_{hashlib.sha256((key or str(id(entry))).encode()).hexdigest()[:16]}"
     return dispatcher(entry, key, plain=True, _nrt=False)

@@ -1,10 +1,9 @@
 """The calls that make Numba compile. They go through ``adapter`` where that is tested, and else Numba's public way."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit, types
+from numba import config, njit, types
 from numba.core.registry import cpu_target
 
 from kmeansjit.compiler import cache
@@ -35,12 +34,18 @@ def dispatcher(function: Any, key: str | None, plain: bool = False, **options: A
     Numba's own cache goes by name and closure, which suffices only for ``plain`` functions.
     """
     if stored := plain and key is not None and cache.directory() is not None:
-        function.__qualname__ = f"kernel_{hashlib.sha256(f'{key}{cache.sources_digest()}'.encode()).hexdigest()[:24]}"
+        function.__qualname__ = f"kernel_{cache.name_for((key, cache.sources_digest()))[:24]}"
     return njit(nogil=True, cache=stored, **options)(function)
+
+
+def require_jit() -> None:
+    if config.DISABLE_JIT:
+        raise RuntimeError("kmeansjit's kernels exist only as compiled code; unset NUMBA_DISABLE_JIT")
 
 
 def address_of(jitted: Any, signature: tuple[types.Type, ...]) -> int:
     """Of the function's C entry point, which lasts as long as ``jitted``."""
+    require_jit()
     jitted.compile(signature)
     return int(types.CompileResultWAP(jitted.overloads[signature]).__wrapper_address__())
 

@@ -1,6 +1,5 @@
 """The team of threads that runs every parallel kernel."""
 
-import os
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -10,6 +9,7 @@ import numba
 import numpy as np
 from numba import prange, types
 
+from kmeansjit.compiler.forking import on_fork
 from kmeansjit.compiler.intrinsics.launch import clock_second, fetch_and_add, run_task
 from kmeansjit.compiler.intrinsics.op import inlined
 from kmeansjit.compiler.intrinsics.scratch import array_at
@@ -92,8 +92,7 @@ def _retire_in_child() -> None:
     _lock.acquire(blocking=False)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_retire_in_child)
+on_fork(_retire_in_child)
 
 
 def with_team[Found](n_workers: int, function: Callable[..., Found], *args: Any) -> Found:

@@ -74,6 +74,8 @@ def invalid_values(table: Table, gaps: bool = False) -> Iterator[tuple[Indices, 
     values = table.values.reshape(-1)
     if values.dtype.kind in "biu":
         return
+    if len(values) < _FEW_VALUES // 8 and float(np.abs(widened(values)).max(initial=0)) <= LARGEST_VALUE:
+        return
     invalid = np.empty(ceil_div(len(values), size := stride_for(0.25)), bool)
     find_invalid(len(invalid), workers_for(len(values) / 4), values, size, gaps, invalid)
     for part in invalid.nonzero()[0].tolist():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kmeansjit.compiler import Array, helper, kernel, overloaded, simd
 from kmeansjit.compiler.buffers import ceil_div, frozen
 from kmeansjit.contracts import Floats, Indices
-from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of, stored_values
+from kmeansjit.data.table import CHUNK, Dense, Sparse, Table, dense, row_chunk, scale_of, stored_values, widened
 
 _MOVED_WORDS, _AHEAD = 4096, 24
 _FEW_PLACES = 50_000
@@ -59,6 +59,9 @@ def row_indices(indices: Any, n: int) -> Indices:
 
 def take(table: Table, indices: Indices) -> Floats:
     """Rows as the reference sees them. ``indices`` must be in range."""
+    if isinstance(table, Dense) and len(indices) * table.d < _FEW_PLACES:
+        rows = widened(table.values.take(np.asarray(indices, np.intp), axis=0)).astype(float, copy=False)
+        return rows * table.scales.take(np.asarray(indices, np.intp))[:, None] if len(table.scales) else rows
     out = np.empty((len(indices), table.d))
     copy_rows.each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
     return out

@@ -1,0 +1,1 @@
+"""Shorter IR than Numba emits for the same plain code. Only ``adapter`` uses it."""

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from samples import engine_name
 
+from kmeansjit.assign import payback
 from kmeansjit.assign.engine import Engine
 from kmeansjit.backends import labeling
 from kmeansjit.small.recipe import Recipe
@@ -17,6 +18,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+payback.COMPILING_CYCLES = 0  # so that a test takes the same engine whatever has been compiled before it
 
 
 @pytest.fixture

@@ -1,4 +1,15 @@
-"""Exact k-means on SIMD kernels, open to any distance."""
+"""Exact k-means on SIMD kernels, open to any distance.
+
+Start with ``kmeans``, or with ``KMeans`` in place of scikit-learn's. ``choose_k`` finds the number of clusters, and
+``kmeans_many`` fits many small problems at once. ``hookimpl`` is pluggy's marker for a plugin's hooks; ``register``
+shows it in use.
+
+Examples
+--------
+>>> from kmeansjit import kmeans
+>>> kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2).labels.tolist()
+[0, 0, 1]
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

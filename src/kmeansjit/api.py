@@ -10,17 +10,29 @@ from kmeansjit.builtin.seeders import plusplus_indices
 from kmeansjit.contracts import Indices
 from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.categories import coded
+from kmeansjit.data.forms import by_content
 from kmeansjit.data.subsets import take
 from kmeansjit.data.table import table_of
+from kmeansjit.documenting import documented
 from kmeansjit.options import DEFAULT_TOL, Options
 from kmeansjit.result import Result
 from kmeansjit.shortcut import fit_kmeans
 
 
 class FewDistinctRowsWarning(UserWarning):
-    """Some clusters are empty, because the data has fewer distinct rows than clusters."""
+    """Some clusters are empty, because the data has fewer distinct rows than clusters.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from kmeansjit import FewDistinctRowsWarning, kmeans
+    >>> with warnings.catch_warnings(action="ignore", category=FewDistinctRowsWarning):
+    ...     kmeans([[1.0, 2.0]] * 3, 2).sizes.tolist()
+    [3, 0]
+    """
 
 
+@documented
 def kmeans(
     X: Any,
     n_clusters: int,
@@ -48,32 +60,23 @@ def kmeans(
     keep_centers: bool = False,
     fixed: Any = None,
 ) -> Result:
-    """Cluster the rows of ``X``: an array, a list of rows, a DataFrame, a SciPy sparse matrix or a ``.npy`` file.
+    """Split rows into groups, so that each row is near its group's center.
 
-    Args:
-        sample_weight: one non-negative weight for each row. A row of weight 0 only gets a label.
-        metric: a name or a ``Metric``.
-        init: a seeder's name, a ``Seeder``, a function as scikit-learn takes it, an array of centers, or an
-            earlier ``Result`` or fitted estimator, whose clusters keep their numbers.
-        stop: a rule's name, a function of a ``Progress``, a ``TimeLimit``, or a list of them.
-        refine: a refiner's name, a refiner, or None for plain Lloyd.
-        effort: ``"draft"``, ``"standard"`` or ``"thorough"``; fills in whatever is left on ``"auto"``.
-        n_init: how many times to start afresh. The best run is kept.
-        max_iter: the most iterations in one run.
-        tol: stop when the centers' summed movement is at most this share of a row's mean cost.
-        random_state: an integer, a NumPy generator, or None for NumPy's global state.
-        algorithm: the engine. It changes speed only.
-        n_threads: the most threads for this call, and for the result's methods.
-        verbose: show a progress bar.
-        copy_x: has no effect, because ``X`` is never modified.
-        trim: this share of the weight, the costliest, gets the label -1 and moves no center.
-        nan_policy: ``"raise"``, ``"omit"`` to give rows with NaN the label -1, or ``"mask"`` to use what they have.
-        size_min: the fewest rows in a cluster, or in each of them.
-        size_max: the most rows in a cluster, or in each of them.
-        memory_limit: bytes. Larger data is read in blocks, on every pass.
-        keep_costs: keep each row's cost in ``result.costs``.
-        keep_centers: keep each iteration's centers in ``result.history``.
-        fixed: centers that never move. They are the first clusters, may end empty, and count toward ``n_clusters``.
+    Parameters
+    ----------
+    {shared}
+
+    Returns
+    -------
+    Result
+        With ``centers``, ``labels`` and ``inertia``, and methods such as ``predict``.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> result = kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2)
+    >>> result.labels.tolist(), result.centers.tolist(), result.inertia
+    ([0, 0, 1], [[0.0, 1.0], [9.0, 9.0]], 2.0)
     """
     given = (
         n_clusters, metric, init, stop, refine, effort, n_init, max_iter, tol, algorithm, n_threads, verbose, trim,
@@ -82,6 +85,7 @@ def kmeans(
     return fit_kmeans(X, sample_weight, given, FewDistinctRowsWarning)
 
 
+@documented
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -92,12 +96,38 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     metric: Any = "euclidean",
 ) -> tuple[Any, Indices]:
-    """Greedy k-means++ alone, as in scikit-learn: the chosen rows, and their indices.
+    """Pick rows that are far apart as starting centers, by greedy k-means++, as scikit-learn does.
 
-    ``x_squared_norms`` is accepted and not needed.
+    Parameters
+    ----------
+    {shared}
+    x_squared_norms : array-like of shape (n,)
+        Not needed. Only its length is checked.
+    n_local_trials : int or None
+        Each center is the best of so many draws. None is 2 + ln k.
+
+    Returns
+    -------
+    centers : ndarray of shape (k, d)
+        The chosen rows.
+    indices : ndarray of shape (k,)
+        Their places in ``X``.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans_plusplus
+    >>> sorted(kmeans_plusplus([[0.0, 0.0], [0.0, 0.0], [9.0, 9.0]], 2)[0].tolist())
+    [[0.0, 0.0], [9.0, 9.0]]
     """
     n_trials = None if n_local_trials is None else options.whole_number("n_local_trials", n_local_trials)
-    rows = options.rows_of(X, sample_weight, Options(n_clusters, metric))
+    rows = options.rows_of(
+        X := by_content(X) if metric == "euclidean" else X, sample_weight, Options(n_clusters, metric)
+    )
+    if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != (
+        n := getattr(rows, "n_input_rows", rows.n_rows),
+    ):
+        shape = np.shape(x_squared_norms)
+        raise ValueError(f"The length of x_squared_norms {shape} should be equal to the length of n_samples, {n}")
     indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:
         indices = input_rows[indices]

@@ -157,9 +157,12 @@ def _next_start(progress: Progress, history: list[Iteration], schedule: Schedule
 
 
 def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
-    """Lloyd's algorithm from these centers. Under a deadline, it leaves time to label the rows once more."""
+    """Lloyd's algorithm from these centers. Under a deadline, it leaves time to label the rows once more.
+
+    An iteration that refills a cluster begins again, once, so that the other centers give up that cluster's rows.
+    """
     history: list[Iteration] = []
-    inertia, refilled, futile, overshot = math.inf, None, 0, False
+    inertia, refilled, futile, overshot, repeated = math.inf, None, 0, False, False
     deadline = min(schedule.deadline, (began := time.monotonic()) + time_left())
     rows.expect(schedule.max_iter + 1)
     while True:
@@ -184,11 +187,12 @@ def lloyd(rows: Rows, centers: Floats, schedule: Schedule) -> Run:
             for name, rule in schedule.rules.items():
                 if rule(progress):
                     return Run(centers, step, name, True, history)
-        if len(history) >= schedule.max_iter:
+        if not (repeated := refilled is not None and not repeated) and len(history) >= schedule.max_iter:
             return Run(centers, step, "max_iter", False, history)
         if (now := time.monotonic()) + (1 + closing_passes(rows)) * (now - began) >= deadline:
             return Run(centers, step, "time", False, history)
         centers = _next_start(progress, history, schedule) if refilled is None else centers
+        del history[len(history) - repeated :]
         began, overshot = now, centers is not progress.centers
 
 

@@ -223,6 +223,7 @@ def kmeans_many(
     Examples
     --------
     >>> import numpy as np
+    >>> from kmeansjit import kmeans_many
     >>> rows = np.array([[0.0], [1], [9], [5], [7], [7]])
     >>> many = kmeans_many(rows, 2, by=["a", "a", "a", "b", "b", "b"])
     >>> many.centers[..., 0].tolist(), many.labels.tolist()

@@ -18,6 +18,7 @@ from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.checks import check_values
 from kmeansjit.data.problems import Grouping, Problems, problems_of
 from kmeansjit.data.table import NOTHING
+from kmeansjit.documenting import documented
 from kmeansjit.result import Result
 from kmeansjit.small.cycles import MEDIUM_CYCLES, row_cycles
 from kmeansjit.small.search import history_of
@@ -32,17 +33,26 @@ class ManyResults:
     Attributes
     ----------
     centers : ndarray of shape (b, k, d)
+        Each problem's.
     keys : ndarray of shape (b,)
         The sorted values of ``by``, or else 0 to b - 1.
     labels : ndarray or list
         (b, n) for a stack, a list for a list, and (n,) in the table's order with ``by``. Empty in a loaded result.
-    sizes, weights, inertias : ndarray of shape (b, k)
-    scales : ndarray of shape (b, d)
-    inertia, n_iter, converged, stopped_by, cutoff : ndarray of shape (b,)
-        Each problem's, as in a ``Result``.
-    metric : Metric
+    sizes, weights, inertias, scales, inertia, n_iter, converged, stopped_by, cutoff : ndarray
+        As in a ``Result``, with a first axis by problem.
+    metric, feature_names, nan_policy, n_threads : object
+        As in a ``Result``, and the same for all.
     params : ndarray or None
         Each problem's, if the metric fits them to the data.
+    by : label or None
+        The column that held the keys.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans_many
+    >>> many = kmeans_many([[[0.0], [1.0], [9.0]], [[5.0], [7.0], [7.0]]], 2)
+    >>> len(many), many[1].centers.tolist()
+    (2, [[7.0], [5.0]])
     """
 
     centers: NDArray[np.floating[Any]]
@@ -139,6 +149,13 @@ class ManyResults:
         -------
         ndarray or list
             In the form of ``labels``.
+
+        Examples
+        --------
+        >>> from kmeansjit import kmeans_many
+        >>> many = kmeans_many([[0.0], [1.0], [9.0], [5.0], [7.0], [7.0]], 2, by=list("aaabbb"))
+        >>> many.predict([[8.0], [8.0]], by=["a", "b"]).tolist()
+        [1, 0]
         """
         is_table = not isinstance(problems, list | tuple) and len(getattr(problems, "shape", ())) == 2
         given = problems_of(problems, self.by if by is None and is_table else by)
@@ -155,17 +172,42 @@ class ManyResults:
                 labels[grouping.rows(i)] = self[places[i]].predict(given.named(i))
         return grouping.shaped(labels)
 
+    @documented
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the models, without the rows' labels, to an ``.npz`` file that ``kmeansjit.load`` opens."""
+        """Write the models, without the rows' labels, to a file that ``kmeansjit.load`` opens.
+
+        Parameters
+        ----------
+        {shared}
+
+        Examples
+        --------
+        >>> from kmeansjit import kmeans_many, load
+        >>> kmeans_many([[[0.0], [1.0]], [[5.0], [7.0]]], 1).save("models.npz")
+        >>> load("models.npz").centers.tolist()
+        [[[0.5]], [[6.0]]]
+        """
         storage.write_many(vars(self), path)
 
 
+@documented
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a saved model. No code in the file is run.
+
+    Parameters
+    ----------
+    {shared}
 
     Returns
     -------
     Result or ManyResults
         Whichever was saved.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, load
+    >>> kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2).save("model.npz")
+    >>> load("model.npz").predict([[8.0, 7.0]]).tolist()
+    [1]
     """
     return ManyResults(**model) if "keys" in (model := storage.read(path)) else Result(**model)

@@ -16,14 +16,46 @@ __all__ = ["jitted", "mahalanobis", "medoids", "minkowski", "mixed", "named"]
 
 
 def minkowski(p: float) -> Metric:
-    """A row's cost is the sum of ``|x - c| ** p``."""
+    """Make the metric in which a row's cost is the sum of ``|x - c| ** p``.
+
+    Parameters
+    ----------
+    p : float
+        At least 1. It is quickest at 1, 1.5, 2, 3 and 4.
+
+    Returns
+    -------
+    Metric
+
+    Examples
+    --------
+    >>> from kmeansjit import Result, metrics
+    >>> Result.from_centers([[0.0, 0.0]], metrics.minkowski(3)).score([[1.0, 2.0]])
+    -9.0
+    """
     if not 1 <= p < math.inf:
         raise ValueError(f"minkowski needs a finite p of at least 1, not {p}")
     return named("minkowski").with_params(float(p))
 
 
 def mahalanobis(covariance: ArrayLike) -> Metric:
-    """With a known covariance. The name ``"mahalanobis"`` estimates it from the data."""
+    """Make the Mahalanobis metric for a known covariance. The name ``"mahalanobis"`` estimates it from the data.
+
+    Parameters
+    ----------
+    covariance : array-like of shape (d, d)
+        Symmetric and positive definite.
+
+    Returns
+    -------
+    Metric
+
+    Examples
+    --------
+    >>> from kmeansjit import Result, metrics
+    >>> Result.from_centers([[0.0, 0.0]], metrics.mahalanobis([[1, 0], [0, 100]])).transform([[0.0, 20.0]]).tolist()
+    [[2.0]]
+    """
     return named("mahalanobis").with_params(whitening(0.0, covariance))
 
 
@@ -41,9 +73,9 @@ def mixed(category_weight: float = 1.0) -> Metric:
 
     Examples
     --------
-    >>> from kmeansjit import kmeans
+    >>> from kmeansjit import kmeans, metrics
     >>> rows = [[1.0, "red"], [2.0, "blue"], [3.0, "red"], [4.0, "blue"], [2.5, "red"]]
-    >>> kmeans(rows, 2, metric=mixed(category_weight=10)).labels.tolist()
+    >>> kmeans(rows, 2, metric=metrics.mixed(category_weight=10)).labels.tolist()
     [0, 1, 0, 1, 0]
     """
     if not 0 <= category_weight <= 1e100:
@@ -65,8 +97,8 @@ def medoids(metric: str | Metric) -> Metric:
 
     Examples
     --------
-    >>> from kmeansjit import kmeans
-    >>> kmeans([[0.0], [1.0], [5.0], [20.0]], 2, metric=medoids("manhattan")).medoids.tolist()
+    >>> from kmeansjit import kmeans, metrics
+    >>> kmeans([[0.0], [1.0], [5.0], [20.0]], 2, metric=metrics.medoids("manhattan")).medoids.tolist()
     [1, 3]
     """
     if not isinstance(metric, str | Metric):

@@ -10,6 +10,7 @@ from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.categories import Coded, category_mask, coded
 from kmeansjit.data.frames import with_columns
 from kmeansjit.describing import contrasts, names_of, value_of
+from kmeansjit.documenting import documented
 from kmeansjit.options import whole_number
 from kmeansjit.result import Result, fingerprint
 
@@ -108,8 +109,26 @@ def _draw(result: Result, X: Any, ax: Any, most: int) -> tuple[Floats, _View, An
     return points, view, dots, marks
 
 
+@documented
 def clusters(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
-    """Rows by cluster, with the centers numbered. Returns the axes."""
+    """Draw rows by cluster, with the centers numbered. More than two features are projected.
+
+    Parameters
+    ----------
+    {shared}
+    X : array-like, DataFrame or sparse matrix
+        Any rows, which get the labels that ``predict`` gives.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, plot
+    >>> X = [[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]]
+    >>> plot.clusters(kmeans(X, 2), X).figure.savefig("clusters.png")
+    """
     result, ax = _result(model), _axes(ax)
     marks = _draw(result, X, ax, most_points)[3]
     for j, place in enumerate(marks.get_offsets() if len(result.centers) <= _MOST_NUMBERED else []):
@@ -123,20 +142,24 @@ def _written(value: Any) -> str:
     return text if len(text := str(value)) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
+@documented
 def profiles(model: Any, ax: Any = None, most_features: int = 12) -> Any:
-    """What sets each cluster apart: a grid of the centers' values, colored by how far each is from the overall mean.
+    """Draw what sets each cluster apart: a grid of the centers' values, colored by how far each is from the mean.
 
     Parameters
     ----------
-    model : Result or fitted estimator
-    ax : matplotlib.axes.Axes, optional
-        Where to draw; by default, on new axes.
-    most_features : int, default 12
+    {shared}
+    most_features : int
         Of more features, those in which the clusters differ most are shown.
 
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, plot
+    >>> ax = plot.profiles(kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2))
     """
     result, most = _result(model), whole_number("most_features", most_features)
     if result.metric.precomputed:
@@ -163,8 +186,26 @@ def profiles(model: Any, ax: Any = None, most_features: int = 12) -> Any:
     return ax
 
 
+@documented
 def animation(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
-    """The centers moving, iteration by iteration, as a ``FuncAnimation``. Fit with ``keep_centers=True``."""
+    """Show the centers moving, iteration by iteration. Fit with ``keep_centers=True``.
+
+    Parameters
+    ----------
+    {shared}
+    X : array-like, DataFrame or sparse matrix
+        The rows to draw.
+
+    Returns
+    -------
+    matplotlib.animation.FuncAnimation
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, plot
+    >>> X = [[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]]
+    >>> plot.animation(kmeans(X, 2, init=X[:2], keep_centers=True), X).save("centers.gif", writer="pillow")
+    """
     result = _result(model)
     if not result.history or result.history[0].centers is None:
         raise ValueError("an animation needs each iteration's centers; fit with keep_centers=True and refine=None")
@@ -187,8 +228,23 @@ def animation(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS
     return FuncAnimation(ax.figure, show, len(frames), interval=400)
 
 
+@documented
 def convergence(model: Any, ax: Any = None) -> Any:
-    """The inertia at each iteration of the last run. Returns the axes."""
+    """Draw the inertia at each iteration of the last run.
+
+    Parameters
+    ----------
+    {shared}
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, plot
+    >>> ax = plot.convergence(kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2, refine=None))
+    """
     inertias, ax = [line.inertia for line in _result(model).history], _axes(ax)
     ax.plot(np.arange(1, len(inertias) + 1), inertias, marker="o", markersize=3)
     ax.set(xlabel="iteration", ylabel="inertia")
@@ -196,8 +252,26 @@ def convergence(model: Any, ax: Any = None) -> Any:
     return ax
 
 
+@documented
 def choice(found: Choice, ax: Any = None) -> Any:
-    """The curves of ``choose_k``, each scaled from its least to its greatest value. Returns the axes."""
+    """Draw the curves of ``choose_k``, each scaled from its least to its greatest value.
+
+    Parameters
+    ----------
+    {shared}
+    found : Choice
+        What ``choose_k`` returned.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kmeansjit import choose_k, plot
+    >>> ax = plot.choice(choose_k(np.random.default_rng(0).random((100, 2)), range(1, 6)))
+    """
     ax, curves = _axes(ax), {
         "inertia (log)": np.log(np.where(found.inertia > 0, found.inertia, np.nan)),
         "evidence of groups (high is good)": found.elbow if found.evidence is None else found.evidence,
@@ -215,8 +289,26 @@ def choice(found: Choice, ax: Any = None) -> Any:
     return ax
 
 
+@documented
 def silhouettes(model: Any, X: Any, ax: Any = None, most_points: int = MOST_POINTS) -> Any:
-    """Each cluster's silhouettes, sorted, and their mean. Returns the axes."""
+    """Draw each cluster's silhouettes, sorted, and their mean.
+
+    Parameters
+    ----------
+    {shared}
+    X : array-like, DataFrame or sparse matrix
+        Any rows, which get the labels that ``predict`` gives.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans, plot
+    >>> X = [[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]]
+    >>> ax = plot.silhouettes(kmeans(X, 2), X)
+    """
     result, ax = _result(model), _axes(ax)
     points, labels = _sample(result, X, most_points)
     points, labels = points[labels >= 0], labels[labels >= 0]

@@ -101,7 +101,23 @@ def with_medoids(metric: Metric) -> Metric:
 
 
 def named_metric(name: str) -> Metric:
-    """The registered metric of that name. ``"medoids(name)"`` is that metric with medoids."""
+    """Look up a registered metric.
+
+    Parameters
+    ----------
+    name : str
+        As ``kmeansjit plugins`` lists it. ``"medoids(name)"`` is that metric with medoids.
+
+    Returns
+    -------
+    Metric
+
+    Examples
+    --------
+    >>> from kmeansjit import metrics
+    >>> metrics.named("manhattan").center
+    'median'
+    """
     if base := _base_of(name):
         return with_medoids(named_metric(base))
     if not isinstance(metric := lookup("metric", name), Metric):
@@ -142,11 +158,45 @@ def _forget() -> None:
 
 
 def register(plugin: object, name: str | None = None) -> None:
-    """Add a plugin that has no entry point: a module or an object with ``hookimpl`` functions."""
+    """Add a plugin that has no entry point.
+
+    Parameters
+    ----------
+    plugin : module or object
+        With functions that ``hookimpl`` marks.
+    name : str, optional
+        What messages call it.
+
+    Examples
+    --------
+    >>> import kmeansjit
+    >>> class Plugin:
+    ...     @kmeansjit.hookimpl
+    ...     def kmeansjit_stopping_rules(self):
+    ...         return {"at-once": lambda progress: True}
+    >>> kmeansjit.register(plugin := Plugin())
+    >>> kmeansjit.kmeans([[0.0], [1.0]], 1, stop="at-once").stopped_by
+    'at-once'
+    >>> kmeansjit.unregister(plugin)
+    """
     _add(manager(), plugin, name)
     _forget()
 
 
 def unregister(plugin: object) -> None:
+    """Remove a plugin.
+
+    Parameters
+    ----------
+    plugin : module or object
+        As it was given to ``register``.
+
+    Examples
+    --------
+    >>> import types, kmeansjit
+    >>> plugin = types.SimpleNamespace(kmeansjit_metrics=kmeansjit.hookimpl(lambda: {}))
+    >>> kmeansjit.register(plugin)
+    >>> kmeansjit.unregister(plugin)
+    """
     manager().unregister(plugin)
     _forget()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from kmeansjit.data.checks import as_weights
 from kmeansjit.data.dataset import no_direction, read
 from kmeansjit.data.frames import column_labels, feature_names, with_columns
 from kmeansjit.data.subsets import take
+from kmeansjit.documenting import ATTRIBUTES, attributes, documented, with_attributes
 from kmeansjit.registry import manager
 from kmeansjit.small.recipe import Recipe
 from kmeansjit.small.search import FIRED, HEADER, INERTIA, N_ITER, Fitted, by_cluster, history_of
@@ -33,29 +35,23 @@ _HASHED_VALUES = 1 << 16
 _PACKED = frozenset({"sizes", "weights", "inertias", "scales", "history"})
 
 
+@with_attributes(attributes(ATTRIBUTES))
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A clustering. ``labels``, ``inertia`` and ``sizes`` all belong to ``centers``.
+    """A clustering, as ``kmeans`` and ``load`` return it. ``labels``, ``inertia`` and ``sizes`` belong to ``centers``.
 
-    Attributes:
-        centers: (k, d); float32 for float32 input, otherwise float64.
-        metric: the metric, with any fitted ``params``.
-        labels: each row's nearest center, or -1 if it is trimmed or omitted. Empty in a loaded result.
-        inertia: the weighted sum of the rows' costs.
-        sizes: how many rows have each label.
-        weights: each cluster's summed sample weight.
-        inertias: each cluster's part of the inertia.
-        n_iter: iterations of the last run.
-        converged: False if ``max_iter`` or a time limit ended that run.
-        stopped_by: the name of the rule that ended it.
-        history: one ``Iteration`` for each of its iterations.
-        costs: each row's unweighted cost to its center, if ``keep_costs`` asked for them.
-        feature_names: the columns' names, if they had any.
-        scales: each feature's standard deviation, estimated from a few hundred rows. Empty for sparse input.
-        cutoff: with ``trim``, the highest cost of a row that was kept.
-        tree: for a bisecting fit, the tree that rows descend to their labels.
-        medoids: where centers are rows, their indices in ``X``; -1 for a fixed center that is none. Otherwise None.
-        fingerprint: under size limits, where ``predict`` cannot give ``labels`` again, a digest of the rows.
+    Its methods pick a DataFrame's columns by name, in any order and among others.
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> result = kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2)
+    >>> result.sizes.tolist(), result.predict([[8.0, 7.0]]).tolist()
+    ([2, 1], [1])
     """
 
     centers: NDArray[np.floating[Any]]
@@ -88,8 +84,26 @@ class Result:
         return {name: list(values) for name, values in zip(names, lists, strict=True) if values is not None}
 
     @classmethod
+    @documented
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Result:
-        """Centers from anywhere, ready to predict."""
+        """Make a model of centers from anywhere, ready to predict.
+
+        Parameters
+        ----------
+        {shared}
+        centers : array-like of shape (k, d)
+            A DataFrame's column names become the feature names.
+
+        Returns
+        -------
+        Result
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0], [10.0]]).predict([[7.0]]).tolist()
+        [1]
+        """
         metric = options.metric_of(metric)
         if metric.fit is not None and metric.params is None and metric.encode is not None:
             raise ValueError(f"{metric!r} is fitted to data; pass a fitted result's metric, or give it params")
@@ -157,23 +171,54 @@ class Result:
             found = self._by_block(method, X, dtype, width)
             return getattr(self._labeler, method)(X, self.centers) if found is None else found
 
+    @documented
     def predict(self, X: Any) -> Any:
-        """Each row's nearest center. A DataFrame's columns are picked by name, in every method."""
-        return self._each_row("labels", X, np.int32)
-
-    def transform(self, X: Any) -> Any:
-        """(n, k): each row's distance to each center."""
-        return self._each_row("distances", X, self.centers.dtype, (len(self.centers),))
-
-    def nearest(self, X: Any, m: int) -> tuple[Any, Any]:
-        """Each row's ``m`` nearest centers, exactly, and without an (n, k) matrix.
+        """Find each row's nearest center.
 
         Parameters
         ----------
-        X : array-like, sparse matrix or path
-            Anything that ``predict`` takes.
-        m : int
-            From 1 to the number of centers.
+        {shared}
+
+        Returns
+        -------
+        ndarray of int32, shape (n,)
+            Ties go to the lower index. A row that ``trim`` or ``nan_policy`` leaves out has -1.
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0], [10.0]]).predict([[7.0], [5.0]]).tolist()
+        [1, 0]
+        """
+        return self._each_row("labels", X, np.int32)
+
+    @documented
+    def transform(self, X: Any) -> Any:
+        """Find each row's distance to each center.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0], [10.0]]).transform([[7.0]]).tolist()
+        [[7.0, 3.0]]
+        """
+        return self._each_row("distances", X, self.centers.dtype, (len(self.centers),))
+
+    @documented
+    def nearest(self, X: Any, m: int) -> tuple[Any, Any]:
+        """Find each row's ``m`` nearest centers, exactly, and without an (n, k) matrix.
+
+        Parameters
+        ----------
+        {shared}
 
         Returns
         -------
@@ -185,6 +230,7 @@ class Result:
 
         Examples
         --------
+        >>> from kmeansjit import Result
         >>> Result.from_centers([[0.0], [10.0], [4.0]]).nearest([[3.0]], 2)
         (array([[2, 0]], dtype=int32), array([[1., 3.]]))
         """
@@ -196,8 +242,24 @@ class Result:
                 return self._labeler.nearest(X, self.centers, m)
         return both[:, :m].astype(np.int32), both[:, m:].astype(self.centers.dtype)
 
+    @documented
     def score(self, X: Any, sample_weight: Any = None) -> float:
-        """The inertia of these rows, negated so that higher is better."""
+        """Find the inertia of these rows, negated so that higher is better.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0], [10.0]]).score([[7.0]])
+        -9.0
+        """
         X = with_columns(X, self.feature_names)
         with ThreadLimit(self.n_threads):
             if (costs := self._by_block("costs", X, np.float64)) is None:
@@ -211,17 +273,73 @@ class Result:
         ----------
         metric : str or Metric
             The metric that the model was fitted with. The fit's ``params`` are kept.
+
+        Returns
+        -------
+        Result
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0]]).with_metric("euclidean").metric
+        Metric(euclidean)
         """
         metric = options.metric_of(metric)
         metric = replace(metric, categories=self.metric.categories) if metric.takes_categories else metric
         return replace(self, metric=metric if self.metric.params is None else metric.with_params(self.metric.params))
 
     def describe(self) -> pd.DataFrame:
-        """A row for each cluster: its size, share, spread, center, and the features that set it apart."""
+        """Tabulate each cluster's size, share, spread and center, and the features that set it apart.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster.
+
+        Examples
+        --------
+        >>> from kmeansjit import kmeans
+        >>> kmeans([[0.0, 5.0], [1.0, 5.0], [9.0, 5.0]], 2).describe()["set apart by"].tolist()
+        ['low x0', 'high x0']
+        """
         return describing.table(self)
 
+    def to_sklearn(self) -> Any:
+        """The model as a fitted ``sklearn.cluster.KMeans``, which needs neither kmeansjit nor Numba.
+
+        Returns
+        -------
+        sklearn.cluster.KMeans
+            It converts to ONNX with skl2onnx. It decides near ties by its own rounding.
+
+        Raises
+        ------
+        ValueError
+            For a metric other than Euclidean distance, ``trim``, a ``nan_policy`` or a bisecting tree.
+
+        Examples
+        --------
+        >>> from kmeansjit import Result
+        >>> Result.from_centers([[0.0], [10.0]]).to_sklearn().predict([[7.0]])
+        array([1], dtype=int32)
+        """
+        return import_module("kmeansjit.estimators.exporting").to_sklearn(self)
+
+    @documented
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without the rows' labels, to an ``.npz`` file that ``kmeansjit.load`` opens."""
+        """Write the model, without the rows' labels, to a file that ``kmeansjit.load`` opens.
+
+        Parameters
+        ----------
+        {shared}
+
+        Examples
+        --------
+        >>> from kmeansjit import Result, load
+        >>> Result.from_centers([[0.0], [10.0]]).save("model.npz")
+        >>> load("model.npz").centers.tolist()
+        [[0.0], [10.0]]
+        """
         storage.write(self._fields(), path)
 
 

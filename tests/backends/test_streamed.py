@@ -4,6 +4,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+import zarr
 from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
@@ -134,3 +135,17 @@ def test_a_truncated_file_is_refused(saved):
     (path := saved(X)).write_bytes(path.read_bytes()[:-8])
     with pytest.raises(ValueError, match="not a whole"):
         kmeans(path, 3)
+
+
+@pytest.mark.parametrize("memory_limit", [None, 50_000])
+def test_a_zarr_array_is_the_same_rows(memory_limit, tmp_path):
+    rows = np.random.default_rng(0).random((5000, 6), np.float32)
+    zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(700, 4))
+    stored, options = zarr.open_array(tmp_path / "rows.zarr", mode="r"), {"init": rows[:5], "max_iter": 2}
+    result = kmeans(stored, 5, memory_limit=memory_limit, **options)
+    assert_array_equal(result.labels, kmeans(rows, 5, **options).labels)
+    assert_array_equal(result.predict(stored), result.labels)
+    assert_array_equal(KMeans(5, **options).fit(stored).transform(stored).argmin(axis=1), result.labels)
+    assert -result.score(stored) == pytest.approx(result.inertia)
+    seeded = kmeans(stored, 5, memory_limit=memory_limit, max_iter=2, random_state=0)
+    assert_array_equal(seeded.nearest(stored, 1)[0][:, 0], seeded.predict(rows))

@@ -73,6 +73,46 @@ def test_forks_and_threads_after_a_fit(layer):
     run(code, NUMBA_THREADING_LAYER=layer)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_compiles_and_fits():
+    run("""
+        import os, signal, threading, time, warnings
+        from numba.core.compiler_lock import global_compiler_lock
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def work():
+            with global_compiler_lock:
+                compiling.set()
+                time.sleep(0.5)
+            while compiling.is_set():
+                fit()
+                fitting.set()
+        compiling, fitting = threading.Event(), threading.Event()
+        threading.Thread(target=work).start()
+        statuses = []
+        for moment in compiling, fitting, fitting, fitting:
+            moment.wait()
+            if not (child := os.fork()):
+                signal.alarm(90)
+                check(fit())
+                os._exit(0)
+            statuses.append(os.waitpid(child, 0)[1])
+        compiling.clear()
+        assert statuses == [0] * 4, statuses
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says that a process was forked")
+def test_a_first_import_in_a_child_whose_parent_used_numbas_threads():
+    pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
+    code = "import numba, os\nnumba.get_num_threads()\nif os.fork():\n    os._exit(os.wait()[1] != 0)\n"
+    variables = os.environ | {"NUMBA_THREADING_LAYER": "omp", "NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", code + PRELUDE + "check(fit())"], env=variables, check=True)
+
+
+def test_with_the_jit_turned_off_a_fit_says_why_it_cannot_run():
+    assert "unset NUMBA_DISABLE_JIT" in start("fit()", NUMBA_DISABLE_JIT=1).communicate()[0]
+
+
 def test_joblib_workers_agree_with_the_parent():
     run("""
         from joblib import Parallel, delayed
@@ -104,6 +144,41 @@ def test_a_shared_cache_survives_a_race_damage_and_another_cpu(tmp_path):
         kernel.write_bytes(kernel.read_bytes()[:-100])
     assert run(code, NUMBA_CACHE_DIR=tmp_path) != "0\n"
     assert run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") != "0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="drops Linux's capabilities")
+def test_a_read_only_cache_is_read_but_not_by_another_abi(tmp_path):
+    code = COUNTING + "kmeansjit.Result.from_centers(X[:3]).predict(X[:3]); print(len(recorder.buffer))"
+    assert run(code, NUMBA_CACHE_DIR=tmp_path) != "0\n"
+    (tmp_path / "kmeansjit").chmod(0o555)
+    unprivileged = """
+import ctypes
+from kmeansjit.compiler import cache
+ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())  # root may write anywhere
+cache._places = lambda places=cache._places: [next(places())]
+assert cache.directory() is None
+"""
+    assert run(unprivileged + code, NUMBA_CACHE_DIR=tmp_path) == "0\n"
+    free_threaded = "import importlib, sys; sys.abiflags += 't'; importlib.reload(kmeansjit.compiler.cache)\n"
+    assert run(free_threaded + unprivileged + code, NUMBA_CACHE_DIR=tmp_path) != "0\n"
+
+
+def test_an_engine_is_compiled_once_it_pays_back_and_changes_no_bit():
+    """The cache's record of engines is stood in for, so that this need not compile from nothing."""
+    run("""
+        from kmeansjit.assign import payback
+        from types import SimpleNamespace
+        marks = {}
+        payback.disk = SimpleNamespace(**vars(payback.disk) | {"has": marks.__contains__, "save": marks.__setitem__})
+        rng = np.random.default_rng(0)
+        rows = rng.normal(size=(150, 40))[rng.integers(150, size=15_000)] + 0.5 * rng.normal(size=(15_000, 40))
+        found, compiled = set(), []
+        while sum(compiled) < 2 and len(compiled) < 500:
+            result = kmeansjit.kmeans(rows, 150, init=rows[:150], max_iter=8, tol=0)
+            found.add((result.centers.tobytes(), result.labels.tobytes(), result.inertia))
+            compiled.append(bool(marks))
+        assert not compiled[0] and compiled[-1] and len(found) == 1, (compiled, len(found))
+    """)
 
 
 def test_warming_spares_a_later_process_any_compiling():
@@ -194,6 +269,60 @@ def test_ctrl_c_ends_a_kernel_that_would_run_for_hours():
         process.wait(1)
     process.send_signal(signal.SIGINT)
     assert finish(process) == "True\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_ends_seeding_and_a_center_function_that_would_take_hours():
+    run("""
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        before = check(fit())
+        def spin(value, steps):
+            for step in range(steps):
+                value = (abs(value) + step) ** 0.5
+            return value
+        def distance(x, c):
+            return abs(x[0] - c[0]) + 1e-9 * spin(x[0], 20_000 if x[1] > 50 else 0)
+        def center(rows, weights, current):
+            current[0] += 1e-9 * spin(rows[0, 0], 10**13 if rows[0, 1] > 50 else 0)
+            return current
+        by_rows, by_center = kmeansjit.Metric(distance=distance, center="mean"), kmeansjit.Metric(center=center)
+        rows = np.random.default_rng(0).normal(size=(450_000, 5))
+        for call in (
+            lambda rows: kmeansjit.kmeans_plusplus(rows, 2, n_local_trials=9, metric=by_rows),
+            lambda rows: kmeansjit.kmeans(rows, 1, init=rows[:1], max_iter=1, metric=by_center),
+        ):
+            call(rows)
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                call(rows + 100)
+            except KeyboardInterrupt:
+                assert check(fit()) == before
+            else:
+                raise AssertionError("it was not interrupted")
+    """)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_within_llvms_callback_is_heard_and_spoils_nothing(tmp_path):
+    code = """
+        import signal
+        from llvmlite.binding import ExecutionEngine
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        find = ExecutionEngine._find_module_ptr
+        def interrupted(engine, pointer):
+            ExecutionEngine._find_module_ptr = find
+            signal.raise_signal(signal.SIGINT)
+            return find(engine, pointer)
+        model = kmeansjit.Result.from_centers(X[:3])
+        model.transform(X[:3])
+        ExecutionEngine._find_module_ptr = interrupted
+        try:
+            model.predict(X[:3])
+        except KeyboardInterrupt:
+            print(model.predict(X[:3]))
+    """
+    assert run(code, NUMBA_CACHE_DIR=tmp_path) == "[0 1 2]\n"
 
 
 def test_a_thousand_fits_leak_nothing():

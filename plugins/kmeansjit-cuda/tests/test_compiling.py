@@ -11,6 +11,7 @@ import pytest
 from kmeansjit_cuda import kernels, to_device
 from kmeansjit_cuda.rows import device_rows
 from kmeansjit_cuda.runtime import card as cards
+from kmeansjit_cuda.runtime import jit
 from kmeansjit_cuda.runtime.jit import Kernel
 from numba import cuda
 
@@ -93,3 +94,11 @@ def test_a_term_that_cannot_be_compiled_is_a_type_error(card):
 def test_no_gpu_is_a_clear_error():
     with pytest.raises(RuntimeError, match="no CUDA device"):
         to_device(np.ones((3, 2)))
+
+
+def test_another_toolkit_has_other_kernels_in_the_cache(monkeypatch):
+    monkeypatch.setattr(jit, "stored", lambda key, build: key)
+    assert jit._toolkit()[0] >= 12
+    key = Kernel(print).compiled((tuple,), (8, 0))
+    monkeypatch.setattr(jit, "_toolkit", lambda: (99, 0))
+    assert Kernel(print).compiled((tuple,), (8, 0)) != key

@@ -1,5 +1,10 @@
 """On a GPU, or with ``NUMBA_ENABLE_CUDASIM=1`` on the simulator, which gets small inputs."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from kmeansjit_cuda import to_device
@@ -43,6 +48,20 @@ def rows_of(data, weights=None, metric="euclidean"):
 
 def test_the_back_end_check():
     check_backend(to_device, fetch, n_rows=24 if SIMULATED else 5000, refine=None if SIMULATED else "auto")
+
+
+def test_a_fit_is_pickled_whole_and_opens_without_cuda(tmp_path):
+    model = KMeans(2, init=X[:2], max_iter=1, keep_costs=True).fit(to_device(X))
+    (path := tmp_path / "model.pickle").write_bytes(pickle.dumps((model, model.result_, fetch(model.labels_), X)))
+    assert not any(name in path.read_bytes() for name in (b"cuda", b"numba"))
+    code = f"""
+import pickle
+model, result, labels, X = pickle.loads(open({str(path)!r}, "rb").read())
+assert (model.labels_ == labels).all() and (result.labels == labels).all() and (result.predict(X) == labels).all()
+assert abs(result.costs.sum() / result.inertia - 1) < 1e-9
+"""
+    without = os.environ | {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=without)
 
 
 def test_rows_that_do_not_fit_go_in_blocks():

@@ -19,6 +19,7 @@ from kmeansjit.contracts import Floats, Indices, Rows, Seeder
 from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.subsets import subset
 from kmeansjit.data.table import Table, dense
+from kmeansjit.documenting import documented
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.planning import plan_of, team_cycles
@@ -46,13 +47,23 @@ class Choice:
     clear : bool
         Whether that k's clusters are groups at all.
     model : Result
+        The fit with ``k`` clusters.
     ks : ndarray
+        Those that were compared. The arrays below have a score for each.
     evidence : ndarray
         0 where the clusters are not groups. Otherwise the elbow, raised by how far rows thin out between them.
     elbow : ndarray
         How many times more steeply the inertia falls before a k than after it, on logarithmic axes.
     inertia, silhouette, calinski_harabasz, davies_bouldin : ndarray
         NaN for a k that has no such score.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kmeansjit import choose_k
+    >>> choice = choose_k(np.random.default_rng(0).random((300, 2)), range(2, 6))
+    >>> choice.clear, choice.ks.tolist()
+    (False, [2, 3, 4, 5])
     """
 
     k: int
@@ -167,6 +178,7 @@ def _evidence(rows: MemoryRows, found: list[Floats], elbows: Floats, exact: Any)
     return evidence
 
 
+@documented
 def choose_k(
     X: Any,
     ks: Iterable[int] = range(1, 21),
@@ -183,12 +195,12 @@ def choose_k(
 
     Parameters
     ----------
+    {shared}
     X : array-like, DataFrame or sparse matrix
-    ks : iterable of int, default range(1, 21)
+        The rows, in memory.
+    ks : iterable of int
         The numbers of clusters to compare.
-    sample_weight, metric, trim, nan_policy, random_state, n_threads
-        As for ``kmeans``.
-    silhouette_rows : int, default 10000
+    silhouette_rows : int
         Silhouettes are exact for up to so many rows, and otherwise for one random sample of that many.
 
     Returns
@@ -197,8 +209,11 @@ def choose_k(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from kmeansjit import choose_k
     >>> noise = np.random.default_rng(0).normal(size=(600, 2))
-    >>> choose_k(noise).k, choose_k(noise + np.repeat([[0, 0], [8, 0], [0, 8]], 200, axis=0)).k
+    >>> groups = noise + np.repeat([[0, 0], [8, 0], [0, 8]], 200, axis=0)
+    >>> choose_k(noise, random_state=0).k, choose_k(groups, random_state=0).k
     (1, 3)
     """
     wanted = np.unique([options.whole_number("each of ks", k) for k in ks])

@@ -17,6 +17,7 @@ from kmeansjit.data.checks import check_values
 from kmeansjit.data.dataset import read
 from kmeansjit.data.subsets import subset, take, without_empty_columns
 from kmeansjit.data.table import CHUNK, Sparse, Table, load_chunk, table_of
+from kmeansjit.documenting import documented
 
 _BLOCK_VALUES = 1 << 20
 """Distances held at a time, to stay in the last cache."""
@@ -92,10 +93,26 @@ def _of_rows(
         return rows, silhouettes(table, CompiledMetric(dataset.metric, table), [labels])[0]
 
 
+@documented
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", n_threads: int | None = None) -> Floats:
-    """Each row's silhouette, from -1 to 1, by the distances that ``transform`` gives. Time grows as n squared.
+    """Find how much nearer each row is to its own cluster than to the next, by the distances that ``transform`` gives.
 
-    A row labeled -1 is in no cluster. It gets NaN, and counts for no other row.
+    Time grows as the square of the rows.
+
+    Parameters
+    ----------
+    {shared}
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        From -1 to 1, and NaN for a row in no cluster.
+
+    Examples
+    --------
+    >>> from kmeansjit import silhouette_samples
+    >>> silhouette_samples([[0.0], [1.0], [5.0]], [0, 0, 1]).tolist()
+    [0.8, 0.75, 0.0]
     """
     rows, values = _of_rows(X, labels, metric, None, None, n_threads)
     out = np.full(len(labels), np.nan)
@@ -103,6 +120,7 @@ def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", n_thre
     return out
 
 
+@documented
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -112,5 +130,23 @@ def silhouette_score(
     random_state: Any = None,
     n_threads: int | None = None,
 ) -> float:
-    """The mean silhouette, of all rows or of a random sample. Rows labeled -1 are left out."""
+    """Find the mean silhouette of the rows that are in a cluster.
+
+    Parameters
+    ----------
+    {shared}
+    sample_size : int or None
+        If given, only a random sample of so many rows is compared.
+
+    Returns
+    -------
+    float
+        From -1 to 1; higher is better.
+
+    Examples
+    --------
+    >>> from kmeansjit import silhouette_score
+    >>> round(silhouette_score([[0.0], [1.0], [5.0]], [0, 0, 1]), 3)
+    0.517
+    """
     return float(_of_rows(X, labels, metric, sample_size, random_state, n_threads)[1].mean())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kmeansjit.assign import payback
 from kmeansjit.assign.bounded import BoundedEngine
 from kmeansjit.assign.boxed import BoxedEngine
 from kmeansjit.assign.dense import DenseEngine, dense_cycles
@@ -38,6 +39,8 @@ ALGORITHMS = ("auto", "lloyd", "elkan", *ENGINES)
 _NAMED = list(ENGINES.values())
 _TIERS: list[list[type[Engine]]] = [[RowwiseEngine], [*_NAMED[:2], HalvedEngine], [*_NAMED[2:], SparseEngine]]
 """By how much Python they run. A later tier is not priced if that alone would cost more than an earlier one."""
+_PLAIN = RowwiseEngine, *_NAMED[:2]
+"""They compile quickly, and stand in for the others until those would pay back their compiling."""
 USUAL_PASSES = 20
 _REVIEWS = frozenset({1, 3, 8, 20})
 """An engine is judged after this many assignments."""
@@ -75,7 +78,12 @@ class Assigner:
                     prices[kind] = price
             if any(price.over(passes) < (SET_UP_CALLS + passes) * job.call for price in prices.values()):
                 break
-        return min(prices, key=lambda kind: prices[kind].over(passes)), prices
+        ranked = sorted(prices, key=lambda kind: prices[kind].over(passes))
+        plain = next((kind for kind in ranked if kind in _PLAIN), None)
+        if plain is None or plain is ranked[0] or not payback.may_wait(job):
+            return ranked[0], prices
+        saved = (prices[plain].over(passes) - prices[ranked[0]].over(passes)) * job.n
+        return ranked[0] if payback.pays_back(ranked[0], job, saved, not self.age) else plain, prices
 
     def _successor(self, engine: Engine, age: int) -> type[Engine]:
         """The engine's own kind after ``age`` assignments, unless another would pay back its set-up."""
@@ -106,6 +114,8 @@ class Assigner:
 
     def _started(self, kind: type[Engine]) -> Engine:
         self.age, job = 0, self.job
+        if kind not in _PLAIN:
+            payback.note_use(kind, job)
         if kind.copies_rows:  # sorting needs sound values
             job.rows.check_now()
         if issubclass(kind, DenseEngine) and self.job.horizon * dense_cycles(job.d, job.k) < PRICES.deduplicate_row:

@@ -60,10 +60,14 @@ class Layout:
             self.forms[key] = make()
         return self.forms[key]
 
+    @property
+    def may_merge(self) -> bool:
+        """Whether ``deduplicated`` would look for equal rows."""
+        return self.kept and self.may_deduplicate and isinstance(self.table, Dense) and self.table.n >= _LEAST_ROWS
+
     @cached_property
     def _distinct(self) -> Layout | None:
-        table = self.table
-        if not (self.kept and self.may_deduplicate and isinstance(table, Dense) and table.n >= _LEAST_ROWS):
+        if not (isinstance(table := self.table, Dense) and self.may_merge):
             return None
         with np.errstate(invalid="ignore", over="ignore"):  # of values that are yet to be checked
             if (count := distinct_estimate(table)) * _LEAST_REPEATS >= table.n:

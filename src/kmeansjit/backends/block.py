@@ -15,7 +15,7 @@ from kmeansjit.assign.layout import Layout
 from kmeansjit.assign.probed import PROBED_CLUSTERS, ProbedEngine
 from kmeansjit.assign.routed import RoutedEngine
 from kmeansjit.backends.fused import label_and_sum
-from kmeansjit.compiler import in_threads, workers_for
+from kmeansjit.compiler import in_threads, interruptibly, workers_for
 from kmeansjit.constraints.limits import SizeLimits
 from kmeansjit.constraints.listed import ListedEngine, count_choices
 from kmeansjit.constraints.sized import SizedEngine
@@ -33,6 +33,8 @@ from kmeansjit.update.sums import COST, COUNT, LOST_DIGITS, MAGNITUDE, WEIGHT, C
 _ALWAYS_TRIMMED, _TRIMMING_PERIOD = 4096, 8
 _SUSPECT_COST = 1e200
 """A value past the largest allowed is at least its own rounding away from a center, and that squared is more."""
+_WATCHED_VALUES = 1 << 21
+"""An iterative center of a larger cluster can take a second, in which no kernel can pause."""
 _MATRIX_SIZE = 1 << 16
 """Costs held at a time, to stay in cache."""
 
@@ -205,7 +207,7 @@ class AssignedBlock:
         in_threads(find, (np.diff(starts) * (3 * table.d * self._compiled.feature_work)).tolist())
         return found
 
-    def call_on_clusters(self, address: int, params: Floats, centers: Floats) -> Floats:
+    def call_on_clusters(self, function: tuple[int, Any], params: Floats, centers: Floats) -> Floats:
         """``map_clusters`` for a function from ``center_function``, with no Python between clusters."""
         table, found = self.engine.table, np.array(centers, float, order="C")
         order, starts = grouped_by(self.labels, len(centers))
@@ -213,7 +215,12 @@ class AssignedBlock:
         n_workers = min(workers_for(3 * table.n * table.d * self._compiled.feature_work), max(table.n // largest, 2))
         if len(self._scratch) < n_workers or self._scratch.shape[1] < largest * (table.d + 1):
             self._scratch = np.empty((n_workers, min(largest + largest // 8, table.n) * (table.d + 1)))
-        call_on_cluster(len(found), n_workers, table, order, starts, address, params, self._scratch, found)
+        params, scratch = params.reshape(-1), self._scratch
+
+        def call() -> None:
+            call_on_cluster(len(found), n_workers, table, order, starts, function[0], params, scratch, found)
+
+        interruptibly(call) if largest * table.d > _WATCHED_VALUES else call()
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:

@@ -21,17 +21,40 @@ from kmeansjit.seeding.sampling import Rates, sampling_rates
 
 
 class Part:
-    """One block, checked. ``rows`` is None if none of them has weight. Messages count rows from ``first_row``.
+    """One block of a ``BlockedRows``, checked. What it remembers only saves time, so a lost part can be made again.
 
-    What it remembers between tasks only saves time, so a lost part can be made again. A ``lean`` one stores
-    nothing as large as its rows.
+    Parameters
+    ----------
+    request : Request
+        With this block's ``X`` and ``sample_weight``.
+    first_row : int
+        Messages count rows from this one.
+    lean : bool, default False
+        Whether to store nothing as large as the rows.
+
+    Attributes
+    ----------
+    rows : Rows or None
+        None if no row has weight.
+    n_input_rows : int
+        With those that have none.
+    idle_cost : float
+        What it adds to the inertia without having ``rows``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kmeansjit import metrics
+    >>> from kmeansjit.blocks import Part
+    >>> from kmeansjit.contracts import Request
+    >>> Part(Request([[1.0], [9.0]], None, metrics.named("euclidean")), 0).labels(np.array([[0.0], [8.0]])).tolist()
+    [0, 1]
     """
 
     def __init__(self, request: Request, first_row: int, lean: bool = False) -> None:
         self.request, self.first_row, self.n_input_rows = request, first_row, np.shape(request.X)[0]
         self.rows: MemoryRows | None = None
         self.idle_cost = 0.0
-        """What it adds to the inertia without having ``rows``."""
         weights = request.sample_weight
         if self.n_input_rows and (weights is None or np.any(numbers(weights, "sample_weight"))):
             try:
@@ -134,10 +157,44 @@ def _enclosing(left: Any, right: Any) -> tuple[Floats, Floats]:
 
 
 class BlockedRows(Rows):
-    """Subclasses write ``gather`` and ``by_row``, and call this constructor once those work."""
+    """A back end for rows in blocks. Subclasses write ``gather`` and ``by_row``, and then call this constructor.
+
+    Those run a ``Task``: a function of a block's number and its ``Part``, which can be pickled and run again.
+
+    Parameters
+    ----------
+    request : Request
+        What the hook was given.
+    n_blocks : int
+        How many there are.
+
+    Attributes
+    ----------
+    keeps_parts : bool
+        Whether no part is ever made anew, so that each knows if its labels have changed.
+    most_sampled : int
+        The most rows that a sample may bring into memory.
+
+    Examples
+    --------
+    >>> import functools
+    >>> import numpy as np
+    >>> from kmeansjit import Result
+    >>> from kmeansjit.blocks import BlockedRows, Part
+    >>> from kmeansjit.contracts import Request
+    >>> class OneEach(BlockedRows):
+    ...     def __init__(self, request):
+    ...         self.parts = [Part(request._replace(X=[row]), i) for i, row in enumerate(request.X)]
+    ...         super().__init__(request, len(self.parts))
+    ...     def gather(self, task, merge, blocks):
+    ...         return functools.reduce(merge, [task(b, self.parts[b]) for b in blocks])
+    ...     def by_row(self, task, dtype):
+    ...         return np.concatenate([task(b, part) for b, part in enumerate(self.parts)])
+    >>> OneEach(Request([[1.0], [3.0]], None, Result.from_centers([[0.0]]).metric)).assign(np.zeros((1, 1))).inertia
+    10.0
+    """
 
     keeps_parts = False
-    """Whether no part is ever made anew, so that each knows if its labels have changed."""
 
     def __init__(self, request: Request, n_blocks: int) -> None:
         self.metric, self._everyone = request.metric, range(n_blocks)
@@ -151,7 +208,6 @@ class BlockedRows(Rows):
         self._local = MemoryRows(Dataset(origin, self.metric, self.dtype))
         self._idle_cost, self._checksums, self._assigned = sum(idle_costs), list[int](), np.empty(0)
         self._n_passes, self.most_sampled = USUAL_PASSES, self.n_rows
-        """The most rows that a sample may bring into memory."""
 
     @staticmethod
     def check(request: Request, place: str) -> None:

@@ -68,6 +68,15 @@ class _WholeClusters(CenterRule[Floats]):
 
 
 class Median(_WholeClusters):
+    """The center rule of ``manhattan``: each feature's weighted median, from a block's ``medians()``.
+
+    Examples
+    --------
+    >>> from kmeansjit import Result, porting
+    >>> isinstance(Result.from_centers([[0.0]], "manhattan").metric.center, porting.Median)
+    True
+    """
+
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         return block.medians()
 
@@ -119,8 +128,8 @@ class Compiled(_WholeClusters):
 
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         if isinstance(block, AssignedBlock):
-            (address, _), values = self.by_address(block.metric)
-            if address and np.isfinite(found := block.call_on_clusters(address, values.reshape(-1), centers)).all():
+            function, values = self.by_address(block.metric)
+            if function[0] and np.isfinite(found := block.call_on_clusters(function, values, centers)).all():
                 return found
         return self._from_python(block, centers)
 

@@ -26,7 +26,19 @@ def inertia(progress: Progress) -> bool:
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """For ``stop=``: ends the search, restarts and refinement included, this long after the fit began."""
+    """End a fit in time, with its restarts and refinement. Pass it as ``stop``.
+
+    Parameters
+    ----------
+    seconds : float
+        From the start of the fit. Reading ``X``, compiling, and the first and last labeling are never cut short.
+
+    Examples
+    --------
+    >>> from kmeansjit import TimeLimit, kmeans
+    >>> kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2, stop=TimeLimit(0)).stopped_by
+    'time'
+    """
 
     seconds: float
 

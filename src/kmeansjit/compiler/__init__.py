@@ -15,4 +15,4 @@ from kmeansjit.compiler.jit import (
 )
 from kmeansjit.compiler.simd import LANES, STRIP
 from kmeansjit.compiler.team import ALONE, Team
-from kmeansjit.compiler.threads import SHARED_CYCLES, ThreadLimit, in_threads, stride_for, workers_for
+from kmeansjit.compiler.threads import SHARED_CYCLES, ThreadLimit, in_threads, interruptibly, stride_for, workers_for

@@ -7,6 +7,8 @@ has a public counterpart of each public function here.
 import copy
 import gc
 import pickle
+import signal
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -212,6 +214,19 @@ class _OptimizedOnce(JITCodeLibrary):
         options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
         passes = binding.create_pass_builder(self._codegen._tm, options)
         passes.getModulePassManager().run(self._final_module, passes)
+
+    def _finalize_final_module(self) -> None:
+        """LLVM hands its code to a Python callback, where Ctrl-C would be lost, and the code with it. So it waits."""
+        if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+            return super()._finalize_final_module()
+        heard: list[Any] = []
+        handler: Any = signal.signal(signal.SIGINT, lambda *given: heard.append(given))
+        try:
+            return super()._finalize_final_module()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if heard:
+                handler(*heard[0])
 
 
 class _KernelCompiler(_PlainCompiler):

@@ -102,7 +102,27 @@ def _with_compiled_callees(function: FunctionType, tag: str, done: dict[Any, Any
 
 
 def jitted(function: Callable[..., Any], jit: Callable[[Any], Any]) -> Any:
-    """An author's function, and the plain functions that it calls, each passed through another target's decorator."""
+    """Pass an author's function, and the plain functions that it calls, through another target's decorator.
+
+    Parameters
+    ----------
+    function : callable
+        Such as a metric's ``term``.
+    jit : callable
+        The decorator.
+
+    Returns
+    -------
+    object
+        What ``jit`` makes of the function.
+
+    Examples
+    --------
+    >>> import numba
+    >>> from kmeansjit import metrics
+    >>> metrics.jitted(metrics.named("manhattan").term, numba.njit)(1.0, 4.0)
+    3.0
+    """
     return jit(_with_compiled_callees(_source(function), "jitted", {}, jit))
 
 

@@ -68,6 +68,10 @@ def name_for(key: Any) -> str:
     return f"{hashlib.sha256(repr((key, INTERPRETER)).encode()).hexdigest()[:40]}.kernel"
 
 
+def has(name: str) -> bool:
+    return any(os.path.exists(folder / name) for folder in folders())
+
+
 def load(name: str) -> bytes | None:
     for folder in folders():
         with suppress(OSError):
@@ -89,7 +93,25 @@ def save(name: str, payload: bytes) -> None:
 
 
 def stored(key: str, build: Callable[[], bytes]) -> bytes:
-    """What ``build`` gave for this key, in any process. The key must name everything that shapes the result."""
+    """Keep machine code in the kernel cache, for any process.
+
+    Parameters
+    ----------
+    key : str
+        It must name everything that shapes the result.
+    build : callable
+        Gives the bytes, if they are not there yet.
+
+    Returns
+    -------
+    bytes
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.stored("an example, version 1", lambda: b"code")
+    b'code'
+    """
     if (payload := load(name := name_for(key))) is None:
         save(name, payload := build())
     return payload

@@ -63,7 +63,24 @@ def _describe(value: Any, names: list[str], seen: list[Any]) -> Any:
 
 
 def digest(function: Callable[..., Any]) -> str | None:
-    """Covers the code, its helpers, globals, defaults and closure values; None if one of them is opaque."""
+    """Name what a function computes, by its code, helpers, globals, defaults and closure values.
+
+    Parameters
+    ----------
+    function : callable
+        Plain Python.
+
+    Returns
+    -------
+    str or None
+        None if one of those is opaque.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.digest(lambda x: 2 * x) == porting.digest(lambda x: 3 * x)
+    False
+    """
     try:
         description = _describe(function, [], [])
     except _OpaqueError:

@@ -1,10 +1,11 @@
 """How many threads a call may use."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
 from functools import cache
 
 import numba
@@ -18,6 +19,8 @@ POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS
 """It follows CPU affinity."""
 _TOLERATED_WAIT = 1.7
 """Threads that share one item do not scale perfectly either."""
+_WAITING_SECONDS = 0.2
+"""On Windows, a wait with no end hears no Ctrl-C."""
 
 _limit: ContextVar[int | None] = ContextVar("n_threads", default=None)
 _outer_limit: ContextVar[int | None] = ContextVar("threadpool_limits", default=None)
@@ -80,7 +83,19 @@ def stride_for(cycles: float) -> int:
 
 
 class ThreadLimit:
-    """Within a ``with`` block, this thread's kernels use at most ``n_threads``, clamped to Numba's pool."""
+    """Within a ``with`` block, limit the threads of this thread's kernels.
+
+    Parameters
+    ----------
+    n_threads : int or None
+        The most, clamped to Numba's pool. None is the default count.
+
+    Examples
+    --------
+    >>> from kmeansjit.blocks import ThreadLimit
+    >>> with ThreadLimit(1):
+    ...     pass  # a back end's task
+    """
 
     def __init__(self, n_threads: int | None) -> None:
         self._n_threads = n_threads and min(n_threads, POOL_SIZE)
@@ -103,6 +118,23 @@ def in_threads(function: Callable[[int], None], cycles: Sequence[float]) -> None
         function(item)
     if len(items) > n_first:
         _in_pool(function, items[n_first:], min(n_workers, len(items) - n_first))
+
+
+def interruptibly(function: Callable[[], None]) -> None:
+    """For compiled code that cannot pause. Ctrl-C ends the wait, and leaves it to finish unseen on its own thread."""
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            function()
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    while not wait([done], _WAITING_SECONDS).done:
+        pass
+    done.result()
 
 
 def count_oversized(sizes: Sequence[float], n_workers: int) -> int:

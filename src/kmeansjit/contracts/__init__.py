@@ -1,6 +1,9 @@
 """The types that plugins are written against: metrics, center rules, seeders, stopping rules, refiners, back ends.
 
 Centers are always (k, d) float64 arrays in the metric's encoded space. Treat every array you are given as read-only.
+
+Four names are aliases: ``Floats`` and ``Indices`` are NumPy arrays of float64 and of integers, a ``StoppingRule`` is
+``rule(progress) -> bool``, and a ``Refiner`` is ``refiner(rows, solution, rng) -> solution``.
 """
 
 from kmeansjit.contracts.arrays import Floats, Indices

@@ -11,7 +11,26 @@ if TYPE_CHECKING:
 
 
 class Block(Protocol):
-    """Rows that sit together in one memory, with the labels of the last assignment. What a center rule reads."""
+    """Rows that sit together in one memory, with the labels of the last assignment. What a center rule reads.
+
+    Attributes
+    ----------
+    metric : Metric
+        The fit's.
+
+    Examples
+    --------
+    >>> from kmeansjit import Metric, kmeans
+    >>> from kmeansjit.contracts import CenterRule
+    >>> class Lowest(CenterRule):
+    ...     needs_whole_clusters = True
+    ...     def accumulate(self, block, centers):
+    ...         return block.map_clusters(lambda rows, weights, center: rows.min(axis=0), centers)
+    ...     def finish(self, summary, centers):
+    ...         return summary
+    >>> kmeans([[3.0], [5.0]], 1, metric=Metric(center=Lowest()), init=[[9.0]]).centers.tolist()
+    [[3.0]]
+    """
 
     @property
     def metric(self) -> Metric: ...
@@ -33,12 +52,31 @@ class Block(Protocol):
 
 
 class CenterRule[Summary](ABC):
-    """Finds the centers of least cost: summarize each block, merge the summaries, finish."""
+    """Finds the centers of least cost: summarize each block, merge the summaries, finish.
+
+    Attributes
+    ----------
+    needs_whole_clusters : bool
+        True if summaries cannot merge, so that all rows must be in one block.
+    compares_codes : bool
+        True if values are categories, so that integers which a float cannot tell apart must be refused.
+
+    Examples
+    --------
+    >>> from kmeansjit import Metric, kmeans
+    >>> from kmeansjit.contracts import CenterRule
+    >>> class WholeNumbers(CenterRule):
+    ...     needs_whole_clusters = True
+    ...     def accumulate(self, block, centers):
+    ...         return block.means()[0]
+    ...     def finish(self, summary, centers):
+    ...         return summary.round()
+    >>> kmeans([[3.0], [4.4]], 1, metric=Metric(center=WholeNumbers()), init=[[0.0]]).centers.tolist()
+    [[4.0]]
+    """
 
     needs_whole_clusters = False
-    """True if summaries cannot merge, so that all rows must be in one block."""
     compares_codes = False
-    """True if values are categories, so that integers which a float cannot tell apart must be refused."""
 
     @abstractmethod
     def accumulate(self, block: Block, centers: Floats) -> Summary: ...

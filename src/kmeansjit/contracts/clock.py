@@ -16,6 +16,12 @@ def time_left() -> float:
     -------
     float
         Infinite without a ``TimeLimit``, and negative once the time is up.
+
+    Examples
+    --------
+    >>> from kmeansjit.contracts import time_left
+    >>> time_left()
+    inf
     """
     return _deadline.get() - time.monotonic()
 

@@ -24,33 +24,57 @@ class Metric:
     """A row's cost to a center, and the rule for the center that minimizes it.
 
     With neither ``term`` nor ``distance``, the cost is the squared Euclidean distance between encoded rows.
-    Any function below may take one more argument, and is then given ``params``.
+    Any function below may take one more argument, and is then given ``params``. Each parameter is an attribute too.
 
-    Attributes:
-        center: ``"mean"``, ``"normalized_mean"``, ``"median"``, ``"geometric_median"``, ``"mode"``, ``"medoid"``,
-            a ``CenterRule``, or a function ``center(rows, weights[, current])`` that Numba can compile.
-        term: ``term(x, c)``, the non-negative cost of one feature, in plain Python that Numba can compile.
-        fold: whether terms are summed, or the largest is taken.
-        finish: ``finish(total)`` turns the folded terms into the cost.
-        distance: ``distance(x, c)``, the cost between two whole rows, instead of ``term``.
-        to_distance: maps a cost to a distance that obeys the triangle inequality. It turns pruning on, and
-            ``transform`` applies it.
-        encode: maps a 2D array of rows, or of centers, into the space where costs are taken, in NumPy. Each row
-            must map alone. NaN marks a row outside the metric's domain; the docstring should state the domain.
-        decode: maps centers back.
-        params: numbers that can change without compiling anything. A term gets one for each feature, and of a
-            matrix, those of the last row.
-        fit: estimates ``params``, if there are none, from an iterable of ``(rows, weights)`` blocks. If the metric
-            takes categories, a second argument marks the features that hold those.
-        unit_rows: encoded rows are scaled to length 1, and the cost is 1 - cosine similarity.
-        takes_categories: text, categorical and Boolean columns are allowed. Each value reaches the functions as its
-            place in the column's ``categories``, or as a negative number if it has none.
-        categories: for each feature, its values, or None for numbers. Set by a fit.
-        takes_gaps: ``nan_policy="mask"`` is allowed, and leaves out the terms of the features that a row lacks.
-            ``fit``, ``encode`` and a center function are given NaN there.
-        precomputed: ``X`` holds the costs themselves: ``X[i, j]`` is that of row ``i`` to row ``j`` as a center.
-        summary: one line for ``kmeansjit plugins``.
-        name: what it is registered as. Set when it is looked up.
+    Parameters
+    ----------
+    center : str, CenterRule or callable
+        ``"mean"``, ``"normalized_mean"``, ``"median"``, ``"geometric_median"``, ``"mode"``, ``"medoid"``, a rule, or a
+        function ``center(rows, weights[, current])`` that Numba can compile.
+    term : callable, optional
+        ``term(x, c)``, the non-negative cost of one feature, in plain Python that Numba can compile.
+    fold : {"sum", "max"}, default "sum"
+        Whether terms are summed, or the largest is taken.
+    finish : callable, optional
+        ``finish(total)`` turns the folded terms into the cost.
+    distance : callable, optional
+        ``distance(x, c)``, the cost between two whole rows, instead of ``term``.
+    to_distance : callable, optional
+        Maps a cost to a distance that obeys the triangle inequality. It turns pruning on, and ``transform`` applies it.
+    encode : callable, optional
+        Maps a 2D array of rows, or of centers, into the space where costs are taken, in NumPy. Each row must map alone.
+        NaN marks a row outside the metric's domain; the docstring should state the domain.
+    decode : callable, optional
+        Maps centers back.
+    params : array-like, optional
+        Numbers that can change without compiling anything. A term gets one for each feature, and of a matrix, those of
+        the last row.
+    fit : callable, optional
+        Estimates ``params``, if there are none, from an iterable of ``(rows, weights)`` blocks. If the metric takes
+        categories, a second argument marks the features that hold those.
+    unit_rows : bool, default False
+        Encoded rows are scaled to length 1, and the cost is 1 - cosine similarity.
+    takes_categories : bool, default False
+        Text, categorical and Boolean columns are allowed. Each value reaches the functions as its place in the column's
+        ``categories``, or as a negative number if it has none.
+    categories : tuple, optional
+        For each feature, its values, or None for numbers. Set by a fit.
+    takes_gaps : bool, default False
+        ``nan_policy="mask"`` is allowed, and leaves out the terms of the features that a row lacks. ``fit``, ``encode``
+        and a center function are given NaN there.
+    precomputed : bool, default False
+        ``X`` holds the costs themselves: ``X[i, j]`` is that of row ``i`` to row ``j`` as a center.
+    summary : str, optional
+        One line for ``kmeansjit plugins``.
+    name : str, optional
+        What it is registered as. Set when it is looked up.
+
+    Examples
+    --------
+    >>> from kmeansjit import Metric, kmeans
+    >>> taxicab = Metric(term=lambda x, c: abs(x - c), center="median")
+    >>> kmeans([[0.0, 0.0], [1.0, 1.0], [2.0, 50.0]], 1, metric=taxicab).centers.tolist()
+    [[1.0, 1.0]]
     """
 
     center: str | CenterRule[Any] | Callable[..., Any]

@@ -14,7 +14,26 @@ from kmeansjit.contracts.metric import Metric
 
 
 class Step(NamedTuple):
-    """What one assignment found. ``weights`` and ``costs`` are by cluster; ``inertia`` is the sum of the costs."""
+    """What one assignment found.
+
+    Attributes
+    ----------
+    inertia : float
+        The sum of ``costs``.
+    any_changed : bool
+        Whether any row changed its cluster.
+    weights, costs : ndarray of shape (k,)
+        Each cluster's summed weight, and weighted cost.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> def look(progress):
+    ...     print(progress.step.inertia, progress.step.weights.tolist())
+    ...     return True
+    >>> result = kmeans([[0.0], [2.0]], 1, init=[[0.0]], stop=look)
+    4.0 [2.0]
+    """
 
     inertia: float
     any_changed: bool
@@ -23,7 +42,18 @@ class Step(NamedTuple):
 
 
 class Coverage(ABC):
-    """Each row's cost to the nearest of the rows added so far. Add one before anything else."""
+    """Each row's cost to the nearest of the rows added so far. Add one before anything else.
+
+    Examples
+    --------
+    >>> from kmeansjit import Seeder, kmeans
+    >>> def two_far_rows(rows, n_clusters, rng):
+    ...     coverage = rows.coverage()
+    ...     coverage.add([0])
+    ...     return rows.take([0, coverage.farthest()])
+    >>> kmeans([[0.0], [1.0], [9.0]], 2, init=Seeder(two_far_rows), refine=None).labels.tolist()
+    [0, 0, 1]
+    """
 
     @abstractmethod
     def add(self, indices: Indices) -> None: ...
@@ -49,9 +79,25 @@ class Coverage(ABC):
 
 
 class Trials(NamedTuple):
-    """Trial ``m`` would lower the inertia by about ``gains[m]``, with clusters ``members[m]`` at ``centers_of(m)``.
+    """What ``Survey.attempt`` found, by trial.
 
-    Place 0 is the center that was removed or added. A place without a cluster holds -1.
+    Attributes
+    ----------
+    gains : ndarray of shape (trials,)
+        About how much each would lower the inertia.
+    members : ndarray of shape (trials, places)
+        The clusters that it moves. Place 0 is the center that was removed or added; one without a cluster holds -1.
+    centers_of : callable
+        ``centers_of(m)`` gives where trial ``m`` leaves them.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> def look(rows, solution, rng):
+    ...     print(rows.survey(solution.centers).attempt([0], [2], rng).gains.round().tolist())
+    ...     return solution
+    >>> result = kmeans([[0.0], [2.0], [50.0], [70.0]], 3, init=[[0.0], [2.0], [60.0]], refine=look)
+    [198.0]
     """
 
     gains: Floats
@@ -60,10 +106,27 @@ class Trials(NamedTuple):
 
 
 class Survey(Protocol):
-    """Clusters as they stand: their ``costs``, what removing each center would add to the inertia (``utilities``),
-    and in each row of ``neighbors`` the clusters that its rows would join, most popular first, then -1.
+    """Clusters as they stand, for a refiner to try moves on.
 
-    Trials start from ``centers``, which may be better for these clusters than the ones that were assigned.
+    Attributes
+    ----------
+    centers : ndarray of shape (k, d)
+        Trials start from these, which may be better for the clusters than the ones that were assigned.
+    costs : ndarray of shape (k,)
+        Each cluster's part of the inertia.
+    utilities : ndarray of shape (k,)
+        What removing each center would add to the inertia.
+    neighbors : ndarray of shape (k, most)
+        The clusters that each one's rows would join, most popular first, then -1.
+
+    Examples
+    --------
+    >>> from kmeansjit import kmeans
+    >>> def look(rows, solution, rng):
+    ...     print(rows.survey(solution.centers).utilities.round().tolist())
+    ...     return solution
+    >>> result = kmeans([[0.0], [2.0], [10.0]], 2, init=[[1.0], [10.0]], refine=look)
+    [162.0, 81.0]
     """
 
     centers: Floats
@@ -83,21 +146,42 @@ class Rows(ABC):
 
     Labels stay with the back end; only centers and small summaries travel. Operations that are not abstract
     are optional, and ``offers`` says which exist.
+
+    Attributes
+    ----------
+    metric : Metric
+        With ``center`` resolved to a ``CenterRule``, and ``params`` fitted.
+    n_rows, n_features : int
+        Of the encoded rows that have weight.
+    total_weight : float
+        Their summed weight.
+    dtype : numpy.dtype
+        float32 or float64: what the final centers are rounded to.
+    one_block : bool
+        Whether all rows sit together in one memory.
+    sparse : bool
+        Whether rows are stored sparsely, so that taking many of them may not fit in memory.
+    cutoff : float
+        Where rows are trimmed, the highest cost of one that the last assignment kept.
+
+    Examples
+    --------
+    >>> from kmeansjit import Seeder, kmeans
+    >>> def look(rows, n_clusters, rng):
+    ...     print(rows.n_rows, rows.total_weight, rows.assign(rows.take([0])).inertia)
+    ...     return rows.take([0])
+    >>> result = kmeans([[0.0], [2.0], [5.0]], 1, sample_weight=[1, 3, 0], init=Seeder(look), refine=None)
+    2 4.0 12.0
     """
 
     metric: Metric
-    """With ``center`` resolved to a ``CenterRule``, and ``params`` fitted."""
     n_rows: int
     n_features: int
-    """Of encoded rows."""
     total_weight: float
     dtype: np.dtype[Any]
-    """float32 or float64: what the final centers are rounded to."""
     one_block: bool = False
     sparse: bool = False
-    """Whether rows are stored sparsely, so that taking many of them may not fit in memory."""
     cutoff: float = math.inf
-    """Where rows are trimmed, the highest cost of one that the last assignment kept."""
 
     @abstractmethod
     def take(self, indices: Indices) -> Floats:
@@ -204,9 +288,24 @@ class Rows(ABC):
 
 
 class Request(NamedTuple):
-    """What ``kmeansjit_backend`` is asked to hold. ``X`` and ``sample_weight`` are as the user gave them.
+    """What ``kmeansjit_backend`` is asked to hold.
 
-    The other fields are the options of those names, already checked.
+    Attributes
+    ----------
+    X, sample_weight : object
+        As the user gave them.
+    metric, n_clusters, algorithm, nan_policy, trim, size_min, size_max, memory_limit : object
+        The options of those names, already checked.
+    may_defer_check : bool
+        Whether the caller calls ``Rows.check_values`` before anything but ``expect``, ``sample`` and ``assign``.
+
+    Examples
+    --------
+    >>> from kmeansjit import metrics
+    >>> from kmeansjit.contracts import Request
+    >>> Request([[0.0]], None, metrics.named("euclidean"), trim=0.1).refuse("a tape", "trim")
+    Traceback (most recent call last):
+    ValueError: trim=0.1 is not supported for a tape
     """
 
     X: Any
@@ -220,7 +319,6 @@ class Request(NamedTuple):
     size_max: int | tuple[int, ...] | None = None
     memory_limit: int | None = None
     may_defer_check: bool = False
-    """Whether the caller calls ``Rows.check_values`` before anything but ``expect``, ``sample`` and ``assign``."""
 
     def refuse(self, place: str, *options: str) -> None:
         """Raise if one of these options is not at its default. ``place`` says where the rows are."""

@@ -58,7 +58,27 @@ def _with_constant(term: Callable[..., float], value: np.float32) -> Callable[..
 
 
 def params_of(metric: Metric, d: int, dtype: np.dtype[Any]) -> Any:
-    """One for each feature, as a term gets them."""
+    """Give a metric's ``params`` as its term gets them.
+
+    Parameters
+    ----------
+    metric : Metric
+        With a ``term``.
+    d : int
+        The number of features.
+    dtype : numpy.dtype
+        That of the costs.
+
+    Returns
+    -------
+    ndarray of shape (d,)
+
+    Examples
+    --------
+    >>> from kmeansjit import metrics, porting
+    >>> porting.params_of(metrics.minkowski(3), 2, float).tolist()
+    [3.0, 3.0]
+    """
     params = np.asarray(0 if metric.params is None else metric.params, dtype)
     params = params[-1] if params.shape[1:] == (d,) and len(params) else params
     if metric.term is not None and metric.takes_params(metric.term, 2) and params.shape not in {(), (d,)}:

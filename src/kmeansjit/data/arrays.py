@@ -95,6 +95,20 @@ def stored_numbers(data: Any, source: Any = None) -> NDArray[Any]:
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
+    """Refuse a shape that ``X`` may not have.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        It must be 2D, not empty, and within the limits.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.check_shape((2, 3, 4))
+    Traceback (most recent call last):
+    ValueError: X must be 2D, rows by features, but is 3D with shape (2, 3, 4).
+    """
     if len(shape) != 2:
         advice = " Reshape your data: X.reshape(-1, 1) is one feature, X.reshape(1, -1) one row." * (len(shape) == 1)
         raise ValueError(f"X must be 2D, rows by features, but is {len(shape)}D with shape {shape}.{advice}")
@@ -176,10 +190,27 @@ def _by_rows(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def as_matrix(X: Any, sparse_frames: bool = True, as_stored: bool = False) -> Any:
-    """A C-contiguous numeric array, or a canonical CSR matrix. Its values are not yet checked.
+    """Turn data as users hold it into a matrix. Its values are not yet checked.
 
-    A DataFrame of mostly sparse columns becomes a sparse matrix, if ``sparse_frames`` allows it. Bfloat16 becomes
-    float32, unless it is wanted ``as_stored``.
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or path
+        The rows.
+    sparse_frames : bool, default True
+        Whether a DataFrame of mostly sparse columns may become a sparse matrix.
+    as_stored : bool, default False
+        Whether bfloat16 stays as it is, instead of becoming float32.
+
+    Returns
+    -------
+    ndarray or sparse matrix
+        C-contiguous and numeric, or in canonical CSR form.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.as_matrix([[1, 2.5]])
+    array([[1. , 2.5]])
     """
     if isinstance(values := opened(X), np.ndarray):
         if values.dtype != object:  # before anything is copied

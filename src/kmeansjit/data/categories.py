@@ -36,7 +36,17 @@ class Coded(np.ndarray):
 
 
 class IdentifierWarning(UserWarning):
-    """A column has another value in nearly every row, so it says nothing about which rows are alike."""
+    """A column has another value in nearly every row, so it says nothing about which rows are alike.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from kmeansjit import IdentifierWarning, kmeans
+    >>> with warnings.catch_warnings(action="error", category=IdentifierWarning):
+    ...     kmeans([[f"user {i}", i % 2] for i in range(50)], 2, metric="mixed")
+    Traceback (most recent call last):
+    kmeansjit.data.categories.IdentifierWarning: column 0 looks like an identifier: it has 50 values in 50 rows; drop it
+    """
 
 
 def _plain(value: Any) -> Any:

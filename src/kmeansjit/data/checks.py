@@ -22,7 +22,26 @@ class MissingValueError(ValueError):
 
 
 def checked_centers(centers: Any, d: int) -> Floats:
-    """A copy in float64."""
+    """Check centers for their shape and their values.
+
+    Parameters
+    ----------
+    centers : array-like of shape (k, d)
+        From a user or a plugin.
+    d : int
+        The number of features.
+
+    Returns
+    -------
+    ndarray
+        A copy in float64.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.checked_centers([[1, 2]], 2).tolist()
+    [[1.0, 2.0]]
+    """
     return _checked(np.array(centers, np.float64, order="C"), d)
 
 
@@ -45,7 +64,26 @@ def _checked(own: Floats, d: int) -> Floats:
 
 
 def as_weights(sample_weight: Any, n: int) -> Floats:
-    """Empty if every row counts once."""
+    """Check a ``sample_weight``.
+
+    Parameters
+    ----------
+    sample_weight : array-like, float or None
+        As the user gave it.
+    n : int
+        The number of rows.
+
+    Returns
+    -------
+    ndarray
+        In float64, and empty if every row counts once.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.as_weights([2, 0], 2).tolist(), porting.as_weights([1, 1], 2).tolist()
+    ([2.0, 0.0], [])
+    """
     if sample_weight is None:
         return NOTHING
     weights = numbers(sample_weight, "sample_weight").astype(np.float64)

@@ -50,7 +50,27 @@ def without_empty_columns(table: Sparse) -> Sparse:
 
 
 def row_indices(indices: Any, n: int) -> Indices:
-    """A plugin's indices, checked, because kernels trust them."""
+    """Check a plugin's indices of rows, because kernels trust them.
+
+    Parameters
+    ----------
+    indices : array-like of int
+        Of any shape.
+    n : int
+        The number of rows.
+
+    Returns
+    -------
+    ndarray
+        Flat.
+
+    Examples
+    --------
+    >>> from kmeansjit import porting
+    >>> porting.row_indices([0, 3], 3)
+    Traceback (most recent call last):
+    IndexError: row indices must be integers from 0 to 2
+    """
     indices = np.asarray(indices).reshape(-1)
     if len(indices) and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < n):
         raise IndexError(f"row indices must be integers from 0 to {n - 1}")

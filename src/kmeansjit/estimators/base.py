@@ -2,7 +2,9 @@
 
 import copy
 import os
+import warnings
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ from kmeansjit import options
 from kmeansjit.data.arrays import as_matrix, is_sparse
 from kmeansjit.data.files import names_files
 from kmeansjit.data.frames import check_names, column_labels, feature_names
+from kmeansjit.documenting import attributes, documented, with_attributes
 from kmeansjit.fitting import warn_if_empty
 from kmeansjit.result import Result
 
@@ -21,6 +24,16 @@ RESULT_FIELDS = (
     *("labels", "inertia", "sizes", "weights", "inertias", "n_iter", "converged", "stopped_by", "history", "costs"),
     *("metric", "scales", "cutoff", "tree", "medoids", "categories"),
 )
+_OWN_ATTRIBUTES = """cluster_centers_ : ndarray of shape (k, d)
+    In float32 for float32 input, and otherwise float64.
+n_features_in_ : int
+    The number of features.
+feature_names_in_ : ndarray of shape (d,)
+    The columns' names, if they had any.
+result_ : Result
+    The fit as ``kmeansjit.kmeans`` would return it.
+"""
+with_fitted_attributes = with_attributes(_OWN_ATTRIBUTES + attributes(RESULT_FIELDS, "_"))
 
 
 class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -70,6 +83,12 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         self._result, self.cluster_centers_, self.n_features_in_ = result, result.centers, result.centers.shape[1]
         self.__dict__.update({f"{name}_": getattr(result, name) for name in fields})
 
+    def _warn_of_unused_restarts(self) -> None:
+        """It begins as scikit-learn's warning does, so that users' filters still match."""
+        if isinstance(self.n_init, Integral) and int(self.n_init) > 1 and options.is_array(self.init):
+            message = "Explicit initial center position passed: performing only one init"
+            warnings.warn(f"{message}, so n_init={self.n_init} has no effect", RuntimeWarning, stacklevel=3)
+
     def _fitted(self, result: Result) -> Self:
         warn_if_empty(result, ConvergenceWarning, stacklevel=4)
         self._keep(result)
@@ -94,32 +113,102 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         validate_data(self, X, skip_check_array=True, reset=False)
         return X
 
+    @documented
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return each row's label."""
+        """Fit, and return each row's label.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @documented
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return each row's distance to each center."""
+        """Fit, and return each row's distance to each center.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @documented
     def predict(self, X: Any) -> Any:
-        """Each row's nearest center."""
+        """Find each row's nearest center.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.result_.predict(self._checked(X))
 
+    @documented
     def transform(self, X: Any) -> Any:
-        """(n, k): each row's distance to each center."""
+        """Find each row's distance to each center.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+        """
         return self.result_.transform(self._checked(X))
 
+    @documented
     def nearest(self, X: Any, m: int) -> tuple[Any, Any]:
-        """Each row's ``m`` nearest centers, and their distances. See ``Result.nearest``."""
+        """Find each row's ``m`` nearest centers. See ``Result.nearest``.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        indices, distances : ndarray of shape (n, m)
+        """
         return self.result_.nearest(self._checked(X), m)
 
+    @documented
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The inertia of these rows, negated so that higher is better."""
+        """Find the inertia of these rows, negated so that higher is better.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        float
+        """
         return self.result_.score(self._checked(X), sample_weight)
 
+    @documented
     def with_metric(self, metric: Any) -> Self:
-        """A copy of the fitted model. See ``Result.with_metric``."""
+        """Copy the fitted model, with its metric supplied again. See ``Result.with_metric``.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        estimator
+        """
         result, model = self.result_.with_metric(metric), copy.copy(self)
         model.metric, model.metric_, model._result = metric, result.metric, result
         return model
@@ -128,6 +217,16 @@ class CentersEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluste
         """See ``Result.describe``."""
         return self.result_.describe()
 
+    def to_sklearn(self) -> Any:
+        """See ``Result.to_sklearn``."""
+        return self.result_.to_sklearn()
+
+    @documented
     def save(self, path: str | os.PathLike[str]) -> None:
-        """See ``Result.save``."""
+        """Write the model to a file. See ``Result.save``.
+
+        Parameters
+        ----------
+        {shared}
+        """
         self.result_.save(path)

@@ -1,5 +1,6 @@
 """``BisectingKMeans``."""
 
+import math
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,23 +11,48 @@ from kmeansjit.builtin.seeders import plusplus
 from kmeansjit.builtin.stopping import SLOWING
 from kmeansjit.builtin.trees import bisect
 from kmeansjit.contracts import Seeder
-from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit.data.arrays import as_matrix, is_sparse
+from kmeansjit.documenting import documented
+from kmeansjit.estimators.base import CentersEstimator, with_fitted_attributes
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.planning import EFFORTS
 
 _STRATEGIES: dict[str, Literal["costs", "weights"]] = {"biggest_inertia": "costs", "largest_cluster": "weights"}
 _DEFAULT_TOL = 3e-4
+_SMALL = 2**16
+"""A sparse matrix of up to this size is halved as a dense one, in the compiled loop."""
 _SEARCHING_SHARE = 0.4
 """Of a time limit. The halvings that remain after it take their seeds as they are, which still takes time."""
 
 
+@documented
+@with_fitted_attributes
 class BisectingKMeans(CentersEstimator):
-    """Halves one cluster at a time, with scikit-learn's interface and any metric.
+    """Halve one cluster at a time, with scikit-learn's interface and any metric.
 
-    A row's label is the leaf of ``tree_`` that it reaches, which need not have the nearest center, and
-    ``cluster_centers_`` are the centers of the leaves' rows. ``n_iter_`` is that of the longest halving. Each halving
-    ends when an iteration gains less than ``tol`` of the cluster's inertia, unless ``stop`` says otherwise.
+    A row's label is the leaf of ``tree_`` that it reaches, which need not have the nearest center. Leaves are numbered
+    from left to right, and ``cluster_centers_`` are the centers of their rows. ``n_iter_`` is the longest halving's.
+
+    Parameters
+    ----------
+    {shared}
+    init : str, Seeder or callable
+        How each halving starts: a seeder or its name, or a function as scikit-learn takes it.
+    tol : float
+        A halving ends when an iteration gains less than this share of the cluster's inertia, unless ``stop`` is set.
+    bisecting_strategy : {"biggest_inertia", "largest_cluster"}
+        Which cluster is halved next.
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from kmeansjit import BisectingKMeans
+    >>> sorted(BisectingKMeans(2).fit([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]]).cluster_centers_.tolist())
+    [[0.0, 1.0], [9.0, 9.0]]
     """
 
     def __init__(
@@ -61,10 +87,21 @@ class BisectingKMeans(CentersEstimator):
             tolerated_miss=EFFORTS["draft"].tolerated_miss, reseeder=reseeder, search_deadline=deadline
         )
 
+    @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of ``X``. ``y`` is ignored."""
-        by = _STRATEGIES[options.one_of("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)]
+        """Cluster the rows of ``X``.
 
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        self
+        """
+        by = _STRATEGIES[options.one_of("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)]
+        if is_sparse(X) and X.ndim == 2 and math.prod(X.shape) <= _SMALL and self.metric == "euclidean":
+            X = X if callable(self.init) else as_matrix(X).toarray()
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             if not isinstance(fit.rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")

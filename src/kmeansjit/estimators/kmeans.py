@@ -5,17 +5,33 @@ from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
-from kmeansjit.estimators.base import CentersEstimator
+from kmeansjit import options
+from kmeansjit.documenting import documented
+from kmeansjit.estimators.base import CentersEstimator, with_fitted_attributes
 from kmeansjit.options import DEFAULT_TOL, Options
 from kmeansjit.result import Result
 from kmeansjit.shortcut import fit_kmeans
 
 
+@documented
+@with_fitted_attributes
 class KMeans(CentersEstimator):
-    """k-means with scikit-learn's interface. The parameters are those of ``kmeansjit.kmeans``.
+    """k-means with scikit-learn's interface. It is the fit that ``kmeansjit.kmeans`` makes.
 
-    A fit sets ``cluster_centers_``, ``n_features_in_``, ``feature_names_in_`` (for named columns), and the other
-    fields of a ``Result`` with a trailing underscore: ``labels_``, ``inertia_``, ``n_iter_``, ``converged_``, ...
+    Parameters
+    ----------
+    {shared}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from kmeansjit import KMeans
+    >>> model = KMeans(2).fit([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]])
+    >>> model.cluster_centers_.tolist(), model.predict([[8.0, 7.0]]).tolist()
+    ([[0.0, 1.0], [9.0, 9.0]], [1])
     """
 
     fixed = None
@@ -50,22 +66,68 @@ class KMeans(CentersEstimator):
         self._set_parameters(locals())
 
     @classmethod
+    @documented
     def from_centers(cls, centers: Any, metric: Any = "euclidean") -> Self:
-        """A model that predicts without fitting. A DataFrame's column names become its feature names."""
+        """Make a model that predicts without fitting.
+
+        Parameters
+        ----------
+        {shared}
+        centers : array-like of shape (k, d)
+            A DataFrame's column names become the feature names.
+
+        Returns
+        -------
+        KMeans
+        """
         result = Result.from_centers(centers, metric)
         model = cls(len(result.centers), metric=metric, init=result.centers)
         model._keep(result)
         return model
 
+    @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of ``X``. ``y`` is ignored."""
+        """Cluster the rows of ``X``.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        self
+        """
+        if self.refine is None or options.is_auto(self.refine):
+            self._warn_of_unused_restarts()
         self._keep(fit_kmeans(X, sample_weight, Options.of(vars(self)), ConvergenceWarning))
         return self
 
 
+@documented
 def k_means(
-    X: Any, n_clusters: int, *, sample_weight: Any = None, return_n_iter: bool = False, **options: Any
+    X: Any, n_clusters: int, *, sample_weight: Any = None, return_n_iter: bool = False, **others: Any
 ) -> tuple[Any, ...]:
-    """scikit-learn's function: ``(centers, labels, inertia)``, and ``n_iter`` on request. Options as ``KMeans``."""
-    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    """Cluster rows, with the signature of scikit-learn's function.
+
+    Parameters
+    ----------
+    {shared}
+    return_n_iter : bool
+        Whether to return the number of iterations too.
+    **others : dict
+        The parameters of ``KMeans``.
+
+    Returns
+    -------
+    tuple
+        ``(centers, labels, inertia)``, and ``n_iter`` on request.
+
+    Examples
+    --------
+    >>> from kmeansjit import k_means
+    >>> centers, labels, inertia = k_means([[0.0, 0.0], [0.0, 2.0], [9.0, 9.0]], 2)
+    >>> labels.tolist(), inertia
+    ([0, 0, 1], 2.0)
+    """
+    model = KMeans(n_clusters, **others).fit(X, sample_weight=sample_weight)
     return (model.cluster_centers_, model.labels_, model.inertia_, model.n_iter_)[: 4 if return_n_iter else 3]

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,8 @@ from kmeansjit.data.arrays import is_sparse
 from kmeansjit.data.dataset import read
 from kmeansjit.data.frames import feature_names
 from kmeansjit.data.table import Table
-from kmeansjit.estimators.base import RESULT_FIELDS, CentersEstimator
+from kmeansjit.documenting import documented
+from kmeansjit.estimators.base import RESULT_FIELDS, CentersEstimator, with_fitted_attributes
 from kmeansjit.fitting import Fit, fitting
 from kmeansjit.options import Options
 from kmeansjit.planning import EFFORTS, search_deadline
@@ -62,10 +64,46 @@ class _NoImprovement:
         return progress.iteration > 1 and self._idle >= self._patience
 
 
+@documented
+@with_fitted_attributes
 class MiniBatchKMeans(CentersEstimator):
     """k-means on one small batch at a time, with scikit-learn's interface, for metrics whose center is a mean.
 
-    A step takes time in proportion to the batch. ``max_iter`` counts passes over the data, and ``n_steps_`` batches.
+    A step takes time in proportion to the batch. After ``partial_fit``, or without ``compute_labels``, only the centers
+    and what concerns the features and the last batch are set.
+
+    Parameters
+    ----------
+    {shared}
+    max_iter : int
+        The most passes over the data.
+    batch_size : int
+        The rows in a step.
+    compute_labels : bool
+        Whether to keep ``labels_``.
+    tol : float
+        If not 0, the fit also ends once a step moves the centers by at most this share of a row's mean cost.
+    max_no_improvement : int or None
+        The fit ends after so many steps without a new low in the batches' smoothed cost.
+    init_size : int or None
+        The rows that seeding samples, and at least 3 for each cluster. None is 3 batches.
+    reassignment_ratio : float
+        A center that has seen less than this share of the busiest one's weight moves to a row.
+
+    Attributes
+    ----------
+    {attributes}
+    n_steps_ : int
+        The batches that it has seen.
+
+    Examples
+    --------
+    >>> from kmeansjit import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0.0, 0.0], [9.0, 9.0]])
+    >>> for batch in [[0.0, 0.0], [9.0, 9.0]], [[0.0, 2.0], [9.0, 9.0]]:
+    ...     model = model.partial_fit(batch)
+    >>> model.cluster_centers_.tolist()
+    [[0.0, 1.0], [9.0, 9.0]]
     """
 
     def __init__(
@@ -102,10 +140,15 @@ class MiniBatchKMeans(CentersEstimator):
         """For the seeding sample, whose size it holds."""
         k, seeder = self.n_clusters, options.seeder_of(self.init, X)
         size = 3 * options.whole_number("batch_size", self.batch_size)
-        size = max(size if self.init_size is None else options.whole_number("init_size", self.init_size), 3 * k)
+        if self.init_size is not None and (size := options.whole_number("init_size", self.init_size)) < k:
+            message = f"init_size={size} should be larger than n_clusters={k}, so seeding takes up to {3 * k} rows"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        size = max(size, 3 * k)
         usual = 3 if isinstance(self.init, str) and self.init == "random" else 1
         n_init = usual if options.is_auto(self.n_init) else options.whole_number("n_init", self.n_init)
-        warm_up = _WARM_UP._replace(deadline=deadline)
+        warm_up = _WARM_UP._replace(
+            deadline=deadline, max_iter=min(_WARM_UP.max_iter, options.whole_number("max_iter", self.max_iter))
+        )
         return driver.Plan(k, seeder, warm_up, warm_up, n_init, sample_size=size, search_deadline=deadline)
 
     def _start(self, rows: Rows, plan: driver.Plan, rng: np.random.Generator) -> Floats:
@@ -145,8 +188,19 @@ class MiniBatchKMeans(CentersEstimator):
         self.n_steps_ += len(run.history)
         return run
 
+    @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of ``X``. ``y`` is ignored."""
+        """Cluster the rows of ``X``.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        self
+        """
+        self._warn_of_unused_restarts()
         patience = self.max_no_improvement
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
@@ -227,8 +281,18 @@ class MiniBatchKMeans(CentersEstimator):
             self._unlabeled = X.copy(), table.weights if len(table.weights) else None
         return True
 
+    @documented
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take one step, with ``X`` as the batch. The first batch also seeds the centers."""
+        """Take one step, with ``X`` as the batch. The first batch also seeds the centers.
+
+        Parameters
+        ----------
+        {shared}
+
+        Returns
+        -------
+        self
+        """
         if not hasattr(self, "cluster_centers_"):
             given = Options(self.n_clusters, self.metric, random_state=self.random_state, n_threads=self.n_threads)
             with fitting(X, sample_weight, given) as fit:

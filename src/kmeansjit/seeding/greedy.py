@@ -62,6 +62,8 @@ class GreedyCoverage(KeptCoverage):
     def _take_steps(self, greedy: Greedy, cycles: float) -> None: ...
 
     def add_best(self, n_trials: int, most: int, rng: np.random.Generator) -> Indices:
+        if self._compiled.whole_rows:  # one step may take minutes, and a team's leader cannot pause
+            return super().add_best(n_trials, most, rng)
         count = min(most, 1 + int(_LONGEST_CALL / (cycles := self._cycles(n_trials))))
         chosen, uniforms = np.full(count, -1), rng.random((count, n_trials + self._spare_uniforms))
         gains = np.empty((self._n_items, n_trials))

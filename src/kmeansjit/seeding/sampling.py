@@ -33,12 +33,21 @@ def sampling_rates(step: Step, total_weight: float, count: int) -> Rates:
     step : Step
         The assignment of all rows to those centers.
     total_weight : float
+        Of all rows.
     count : int
         The number of draws.
 
     Returns
     -------
     Rates
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kmeansjit import porting
+    >>> from kmeansjit.contracts import Step
+    >>> porting.sampling_rates(Step(50.0, False, np.array([10.0]), np.array([50.0])), 10.0, 30).by_cost
+    0.2
     """
     cost, filled = float(step.costs.sum()), step.weights > 0
     shares = np.divide(1 / np.count_nonzero(filled), step.weights, out=np.zeros(len(filled)), where=filled)

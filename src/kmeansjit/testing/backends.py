@@ -12,9 +12,23 @@ from kmeansjit.testing.claims import require, skewed_groups
 def check_backend(
     hold: Callable[[Any], Any], fetch: Callable[[Any], Any] = np.asarray, n_rows: int = 1500, **options: Any
 ) -> None:
-    """``hold`` turns a NumPy array into the back end's input, and ``fetch`` turns its labels back.
+    """Check that a back end's fits are those of a fit in memory.
 
-    ``options`` go to each of its fits.
+    Parameters
+    ----------
+    hold : callable
+        Turns a NumPy array into the back end's input.
+    fetch : callable, default numpy.asarray
+        Turns its labels back.
+    n_rows : int, default 1500
+        Of the test's rows.
+    **options : dict
+        They go to each of its fits.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import check_backend
+    >>> check_backend(lambda X: X, memory_limit=20_000)
     """
     X = skewed_groups(n_rows) + np.random.default_rng(1).random((n_rows, 5))
     weights = np.arange(n_rows) % 4 * (np.arange(n_rows) >= n_rows // 3)

@@ -10,7 +10,27 @@ from kmeansjit.result import Result
 
 
 class MetricBenchmark(ABC):
-    """Subclass it in an asv suite and set ``metric``. Override ``rows`` if positive numbers do not suit it."""
+    """An asv benchmark that times fit and predict, and tracks the inertia. Subclass it, and set ``metric``.
+
+    Override ``rows`` if positive numbers do not suit the metric.
+
+    Attributes
+    ----------
+    metric : Metric or str
+        The one to time.
+    n_rows, n_features, n_clusters : int
+        The problem's size.
+    timeout : float
+        The seconds that asv allows.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import MetricBenchmark
+    >>> class Manhattan(MetricBenchmark):
+    ...     metric, n_rows = "manhattan", 1000
+    >>> Manhattan().rows().shape
+    (1000, 16)
+    """
 
     n_rows, n_features, n_clusters = 50_000, 16, 32
     timeout = 300

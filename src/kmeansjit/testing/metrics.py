@@ -23,7 +23,23 @@ _TIMED_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class MetricReport:
-    """``scalar``: costs are not computed in SIMD lanes. ``float64``: a term widens float32 data."""
+    """How fast a metric is, and what slows it down. Printing it gives advice.
+
+    Attributes
+    ----------
+    pairs_per_second : float
+        Of rows and centers, in ``predict``.
+    scalar : bool
+        Whether costs are computed one at a time, instead of in SIMD lanes.
+    float64 : bool
+        Whether a term widens float32 data.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import MetricReport
+    >>> print(MetricReport(2e8, scalar=False, float64=False))
+    200.0 million (row, center) pairs a second in predict
+    """
 
     pairs_per_second: float
     scalar: bool
@@ -107,7 +123,25 @@ def _check_precomputed(metric: Metric, X: Any) -> MetricReport:
 
 
 def check_metric(metric: Any, X: Any = None) -> MetricReport:
-    """Check a ``Metric`` or a name. ``X`` is a few hundred rows in its domain; by default, positive numbers."""
+    """Check a metric's claims on samples: its maps, its center rule and any triangle inequality.
+
+    Parameters
+    ----------
+    metric : Metric or str
+        The metric, or its name.
+    X : array-like, optional
+        A few hundred rows in its domain. By default, positive numbers.
+
+    Returns
+    -------
+    MetricReport
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import check_metric
+    >>> check_metric("manhattan").scalar
+    False
+    """
     metric = options.metric_of(metric)
     if metric.precomputed:
         return _check_precomputed(metric, X)

@@ -29,7 +29,20 @@ def _require_centers(centers: Any, rows: Rows, k: int) -> None:
 
 
 def check_seeder(seeder: Any, X: Any = None) -> None:
-    """It gives k finite centers, and takes its randomness from ``rng`` alone."""
+    """Check that a seeder gives k finite centers, and takes its randomness from ``rng`` alone.
+
+    Parameters
+    ----------
+    seeder : callable or str
+        The seeder, or its name.
+    X : array-like, optional
+        A few hundred rows that suit it.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import check_seeder
+    >>> check_seeder(lambda rows, n_clusters, rng: rows.take(range(n_clusters)))
+    """
     seeder = lookup("init", seeder) if isinstance(seeder, str) else seeder
     for rows, k in _problems(X):
         first, second = (seeder(rows, k, np.random.default_rng(0)) for _ in range(2))
@@ -38,7 +51,20 @@ def check_seeder(seeder: Any, X: Any = None) -> None:
 
 
 def check_stopping_rule(rule: Any, X: Any = None) -> None:
-    """It answers with a bool, remembers nothing of earlier runs, and fires once nothing changes."""
+    """Check that a rule answers with a bool, remembers nothing of earlier runs, and fires once nothing changes.
+
+    Parameters
+    ----------
+    rule : callable or str
+        The rule, or its name.
+    X : array-like, optional
+        A few hundred rows that suit it.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import check_stopping_rule
+    >>> check_stopping_rule(lambda progress: progress.shift == 0)
+    """
     rule = lookup("stop", rule) if isinstance(rule, str) else rule
 
     def checked(progress: Progress) -> bool:
@@ -53,7 +79,20 @@ def check_stopping_rule(rule: Any, X: Any = None) -> None:
 
 
 def check_refiner(refiner: Any, X: Any = None) -> None:
-    """It returns centers that reach the inertia that it reports, which is no higher than it was given."""
+    """Check that a refiner's centers reach the inertia that it reports, which is no higher than it was given.
+
+    Parameters
+    ----------
+    refiner : callable or str
+        The refiner, or its name.
+    X : array-like, optional
+        A few hundred rows that suit it.
+
+    Examples
+    --------
+    >>> from kmeansjit.testing import check_refiner
+    >>> check_refiner(lambda rows, solution, rng: solution)
+    """
     refiner = lookup("refine", refiner) if isinstance(refiner, str) else refiner
     for rows, k in _problems(X):
         start = driver.lloyd(rows, rows.take(np.arange(k)), driver.Schedule({}, max_iter=30)).centers.copy()

@@ -51,9 +51,10 @@ class Ending(NamedTuple):
 @helper
 def iterate(assign: Op, update: Op, stop: Op, run: Any, schedule: Schedule, total_weight: float) -> Ending:
     """``assign(run, iteration)`` gives a ``Step``. ``update(run)`` gives the centers' summed shift, and whether it
-    refilled a cluster. ``stop(progress)`` gives a bit for each rule that fires."""
-    earlier = np.inf
-    for iteration in range(1, schedule.max_iter + 1):
+    refilled a cluster, in which case the iteration begins again, once. ``stop(progress)``
+    gives a bit for each rule that fires."""
+    earlier, iteration, repeated = np.inf, 1, False
+    while iteration <= schedule.max_iter:
         step = assign(run, iteration)
         if not step.inertia < np.inf:
             return Ending(np.nan, iteration, 0)
@@ -61,5 +62,6 @@ def iterate(assign: Op, update: Op, stop: Op, run: Any, schedule: Schedule, tota
         fired = stop(Progress(_Rows(total_weight), iteration, step, earlier, schedule.tol, shift)) & schedule.rules
         if fired and not refilled:
             return Ending(step.inertia, iteration, fired)
-        earlier = step.inertia
+        earlier, repeated = step.inertia, refilled and not repeated
+        iteration += not repeated
     return Ending(earlier, schedule.max_iter, 0)

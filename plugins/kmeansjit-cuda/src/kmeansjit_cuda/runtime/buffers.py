@@ -98,8 +98,7 @@ def borrowed(array: Any) -> Buffer:
         facts = array.__cuda_array_interface__
         if facts.get("mask") is not None:
             raise TypeError("a masked array is not supported for a GPU")
-        if facts.get("stream"):
-            card().wait(facts["stream"])
+        card().wait(facts.get("stream"))  # PyTorch names none, and its streams do not hold back the default one
     pointer, shape, strides = facts["data"][0], tuple(facts["shape"]), tuple(facts.get("strides") or ())
     if pointer and (holder := card().holder_of(pointer)) != card().ordinal:
         raise ValueError(f"the array is on GPU {holder}, but the current one is GPU {card().ordinal}; select it first")

@@ -32,6 +32,12 @@ class Card:
     def __init__(self) -> None:
         device = numba_cuda.current_context().device
         self.ordinal, self.capability = int(device.id), tuple(device.compute_capability)
+        has_pools = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+        if not _checked(*driver.cuDeviceGetAttribute(has_pools, _checked(*driver.cuCtxGetDevice()))):
+            raise RuntimeError(
+                f"GPU {self.ordinal} or its driver has no memory pools, which kmeansjit-cuda needs; "
+                "select another GPU, or pass the NumPy array itself to cluster on the CPU"
+            )
         self._context, wanted = _checked(*driver.cuCtxGetCurrent()), driver.CUmemPoolProps()
         wanted.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         wanted.location.type, wanted.location.id = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, self.ordinal
@@ -43,14 +49,21 @@ class Card:
         self._pinned_bytes = 0
 
     def free_bytes(self) -> int:
-        return int(_checked(*driver.cuMemGetInfo())[0])
+        """With what the pool holds and has not lent, which the driver counts as taken."""
+        kinds = driver.CUmemPool_attribute
+        held, lent = (
+            int(_checked(*driver.cuMemPoolGetAttribute(self._pool, kind)))
+            for kind in (kinds.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, kinds.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+        )
+        return int(_checked(*driver.cuMemGetInfo())[0]) + held - lent
 
     def holder_of(self, pointer: int) -> int:
         attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(_checked(*driver.cuPointerGetAttribute(attribute, pointer)))
 
-    def wait(self, stream: int) -> None:
-        _checked(*driver.cuStreamSynchronize(stream))
+    def wait(self, stream: int | None) -> None:
+        """None waits for every stream."""
+        _checked(*(driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(stream)))
 
     def allocate(self, size: int) -> tuple[int, Any]:
         """An address, and an object that keeps it valid."""

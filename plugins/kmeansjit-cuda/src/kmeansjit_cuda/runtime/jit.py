@@ -7,6 +7,7 @@ Here that happens only where the code says ``fma``, so that rounding is what it 
 import hashlib
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -76,6 +77,16 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest() + version("numba-cuda")
 
 
+@cache
+def _toolkit() -> tuple[Any, ...]:
+    """NVRTC's version is the toolkit's. The linker, which makes the machine code, may come from another."""
+    from cuda.bindings import nvjitlink, nvrtc
+
+    with suppress(RuntimeError):  # without it, the driver links
+        return *nvrtc.nvrtcVersion()[1:], *nvjitlink.version()
+    return tuple(nvrtc.nvrtcVersion()[1:])
+
+
 def _simulated(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value)(*map(_simulated, value))
@@ -127,4 +138,5 @@ class Kernel:
             return bytes(library._entry_name.encode() + b"\0" + library.get_cubin(capability).code)
 
         names = _names(kinds)
-        return build() if None in names else stored(repr((self.name, names, capability, _sources_digest())), build)
+        key = self.name, names, capability, _sources_digest(), _toolkit()
+        return build() if None in names else stored(repr(key), build)

@@ -6,11 +6,13 @@ has a public counterpart of each public function here.
 
 import copy
 import gc
+import operator
 import pickle
 import signal
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from types import BuiltinFunctionType
 from typing import Any
 
 import llvmlite
@@ -81,6 +83,16 @@ class _PlainLower(lowering.Lower):
         for instruction in block.body:
             self.loc = instruction.loc
             self.lower_inst(instruction)
+
+    def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
+        """Numba types each operation again, against all its rules for arrays."""
+        signature, cast = self.fndesc.calltypes[expr], partial(self.context.cast, self.builder)
+        if op is operator.pow or not isinstance(self.context, _PlainContext):
+            return super().lower_binop(resty, expr, op)
+        operands = zip((expr.lhs.name, expr.rhs.name), signature.args, strict=True)
+        values = [cast(self.loadvar(name), self.typeof(name), kind) for name, kind in operands]
+        lower = self.context.get_function(*_operation(op, signature.args))
+        return cast(lower(self.builder, values), signature.return_type, resty)
 
     def debug_print(self, message: str) -> None:
         pass
@@ -294,6 +306,12 @@ def _plain_context() -> Any:
 
 
 @cache
+def _operation(op: Any, args: tuple[Any, ...]) -> Any:
+    function = cpu_target.typing_context.resolve_value_type(op)
+    return function, function.get_call_type(cpu_target.typing_context, args, {})
+
+
+@cache
 def _plain_typing() -> Any:
     """It remembers signatures. For each operator, Numba otherwise tries all its rules for arrays again."""
     typing, known = copy.copy(cpu_target.typing_context), dict[Any, Any]()
@@ -305,7 +323,13 @@ def _plain_typing() -> Any:
             known[key] = cpu_target.typing_context.resolve_function_type(function, args, keywords)
         return known[key]
 
-    typing.resolve_function_type = resolve
+    def type_of(value: Any) -> Any:
+        """For a function, Numba first raises and formats an error."""
+        return function_type(value) if type(value) is BuiltinFunctionType else own_type(value)
+
+    own_type = cpu_target.typing_context.resolve_value_type
+    function_type = cache(own_type)
+    typing.resolve_function_type, typing.resolve_value_type = resolve, type_of
     return typing
 
 

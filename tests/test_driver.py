@@ -11,6 +11,8 @@ from samples import blobs, column
 
 from kmeansjit import Seeder, TimeLimit, driver, kmeans, kmeans_plusplus, options
 from kmeansjit.builtin import stopping
+from kmeansjit.options import Options, rows_of
+from kmeansjit.registry import lookup
 
 X = blobs(900, 3, 12, spread=2)
 
@@ -47,7 +49,8 @@ def test_these_seeders_pick_distinct_rows(init):
 
 
 def test_uniform_seeds_lie_in_the_bounding_box():
-    centers = kmeans(X, 50, init="uniform", refine=None, keep_centers=True, random_state=0).history[0].centers
+    """Some have no rows and move at once, so the history would not show them."""
+    centers = lookup("init", "uniform")(rows_of(X, None, Options(50)), 50, np.random.default_rng(0))
     assert ((X.min(axis=0) <= centers) & (centers <= X.max(axis=0))).all()
     assert (naive.squared(centers, X).min(axis=1) > 0).all()
 

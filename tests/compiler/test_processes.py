@@ -171,10 +171,10 @@ def test_an_engine_is_compiled_once_it_pays_back_and_changes_no_bit():
         marks = {}
         payback.disk = SimpleNamespace(**vars(payback.disk) | {"has": marks.__contains__, "save": marks.__setitem__})
         rng = np.random.default_rng(0)
-        rows = rng.normal(size=(150, 40))[rng.integers(150, size=15_000)] + 0.5 * rng.normal(size=(15_000, 40))
+        rows = rng.normal(size=(150, 40))[rng.integers(150, size=6000)] + 0.5 * rng.normal(size=(6000, 40))
         found, compiled = set(), []
         while sum(compiled) < 2 and len(compiled) < 500:
-            result = kmeansjit.kmeans(rows, 150, init=rows[:150], max_iter=8, tol=0)
+            result = kmeansjit.kmeans(rows, 150, init=rows[:150], max_iter=8, stop=lambda progress: False)
             found.add((result.centers.tobytes(), result.labels.tobytes(), result.inertia))
             compiled.append(bool(marks))
         assert not compiled[0] and compiled[-1] and len(found) == 1, (compiled, len(found))

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansjit.assign.distances import all_distances
-from kmeansjit.contracts import Floats, Indices, Metric
+from kmeansjit.builtin.metrics import METRICS
+from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
-from kmeansjit.data.arrays import as_matrix
 from kmeansjit.data.categories import code_mask
+from kmeansjit.data.dataset import read
 from kmeansjit.data.subsets import matrix_of
-from kmeansjit.data.table import Sparse, Table, dense, table_of
+from kmeansjit.data.table import Sparse, Table, dense
 from kmeansjit.options import Options
 from kmeansjit.shortcut import fit_kmeans
 
@@ -25,11 +26,10 @@ _BINS, _FIRST, _LAST = 24, -0.25, 1.25
 _STARTS, _STOPS = np.array([(at, at + size) for size in (1, 2, 4, 7, 11) for at in range(_BINS - size + 1)]).T
 _IS_VALLEY = (_STARTS >= 5) & (_STOPS <= _BINS - 5) & (_STOPS - _STARTS > 1)
 _NEIGHBORS, _WINDOW = 3, 5
-_LEAST_BAR, _BAR_MARGIN = 2.75, 0.5
-"""The deepest of so many valleys is about 2 by chance. A real one must also pass those of the null data by a margin."""
+_LEAST_BAR, _BAR_MARGIN = 2.75, 1.35
+"""The deepest of so many valleys is about 2 by chance. A real one must also pass those of the null data by a factor."""
 _ONE_STEP = 0.6
 _NULL_SETS, _MIXED_ROWS = 3, 6
-_PLAIN = Metric(center="mean")
 
 
 def _depths(counts: Floats) -> Floats:
@@ -81,7 +81,7 @@ class Valleys:
         self._table, self._compiled, self._rng = table, compiled, np.random.default_rng(0)
         self._codes = code_mask(compiled.metric, table.d)
         if compiled.terms and not (self._codes.any() or len(compiled.fills)):  # its cylinders would not be convex
-            self._compiled = CompiledMetric(_PLAIN, table)
+            self._compiled = CompiledMetric(METRICS["euclidean"], table)
         self._rows: Any = matrix_of(table)
         keys = self._rows @ self._rng.random(table.d) if isinstance(table, Sparse) else _hashes(self._rows, self._rng)
         weights = table.weights / table.weights.max() if len(table.weights) else np.ones(table.n)
@@ -139,33 +139,37 @@ class Valleys:
         return _weakest_links(pairs, depths, k), _weakest_links(pairs, _drops(found), k).clip(0, 1)
 
     def _without_groups(self) -> Any:
-        """Rows with the same covariance and one peak: each is a random mixture of a few of these."""
+        """Dense rows with the same covariance and one peak: each is a random mixture of a few of these.
+
+        Sparse rows keep their values, and trade their columns at random.
+        """
         rows, rng, n = self._rows.copy(), self._rng, max(round(self._weights.sum()), 2)
-        if isinstance(rows, np.ndarray):
-            rows[:, self._codes] = np.sin(rows[:, self._codes] * 1e3)  # codes have no order
-            rows -= rows.mean(axis=0)
-        shares = rng.normal(size=(_MIXED_ROWS, n, 1))
+        if not isinstance(rows, np.ndarray):
+            rows = rows[rng.permutation(rows.shape[0])[:n]]
+            rng.shuffle(rows.indices)
+            return type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
+        rows[:, self._codes] = np.sin(rows[:, self._codes] * 1e3)  # codes have no order
+        middle, shares = rows.mean(axis=0), rng.normal(size=(_MIXED_ROWS, n, 1))
         shares /= np.sqrt((shares**2).sum(axis=0))
-        mixed: Any = sum(rows[rng.integers(len(self._weights), size=n)] * share for share in shares)
-        return mixed if isinstance(mixed, np.ndarray) else mixed.tocsr()
+        return middle + sum((rows[rng.integers(len(rows), size=n)] - middle) * share for share in shares)
 
     def bars(self, ks: Indices) -> Floats:
         """For each k, the depth that a real valley must pass. With few rows for their features, any fit finds some."""
         if self._weights.sum() < 4 or ks.max() < 2:
             return np.full(len(ks), _LEAST_BAR)
         tried = np.unique(np.geomspace(2, max(min(ks.max(), self._weights.sum() // 2), 2), 4).round().astype(int))
+        metric = METRICS[name := "cosine" if self._compiled.metric.unit_rows else "euclidean"]
         found = np.zeros((_NULL_SETS, len(tried)))
         for own in found:
-            rows = self._without_groups()
-            table = table_of(as_matrix(rows))
-            null = Valleys(table, CompiledMetric(_PLAIN, table))
+            table = read(rows := self._without_groups(), metric).table
+            null = Valleys(table, CompiledMetric(metric, table))
             for at, k in enumerate(tried.tolist()):
                 own[at] = np.median(
-                    null.between(fit_kmeans(rows, None, Options(k, random_state=0), None).centers.astype(float))[
+                    null.between(fit_kmeans(rows, None, Options(k, name, random_state=0), None).centers.astype(float))[
                         0
                     ].clip(0, 1e3)
                 )
-        return np.maximum(np.interp(np.log(ks), np.log(tried), found.max(axis=0) + _BAR_MARGIN), _LEAST_BAR)
+        return np.maximum(np.interp(np.log(ks), np.log(tried), found.max(axis=0) * _BAR_MARGIN), _LEAST_BAR)
 
 
 def _hashes(rows: Floats, rng: np.random.Generator) -> NDArray[Any]:

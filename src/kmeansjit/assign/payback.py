@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from kmeansjit.assign.boxed import BoxedEngine
+from kmeansjit.assign.boxed import MOST_BOXED_FEATURES
 from kmeansjit.assign.engine import Engine, Job
 from kmeansjit.compiler import cache as disk
 from kmeansjit.compiler.target import CPU_NAME, FEATURES
@@ -30,7 +30,8 @@ def _mark(kind: tuple[Any, ...]) -> str:
 
 def may_wait(job: Job) -> bool:
     """Not where an engine might merge or reorder the rows, which would change how their sums are rounded."""
-    return not job.rows.repeated or not (job.rows.may_merge or BoxedEngine.refusal(job.compiled, job.d) is None)
+    may_reorder = job.compiled.euclidean and job.d <= MOST_BOXED_FEATURES
+    return not job.rows.repeated or not (job.rows.may_merge or may_reorder)
 
 
 def pays_back(engine: type[Engine], job: Job, saved_cycles: float, first: bool) -> bool:

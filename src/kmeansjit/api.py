@@ -120,13 +120,10 @@ def kmeans_plusplus(
     [[0.0, 0.0], [9.0, 9.0]]
     """
     n_trials = None if n_local_trials is None else options.whole_number("n_local_trials", n_local_trials)
-    rows = options.rows_of(
-        X := by_content(X) if metric == "euclidean" else X, sample_weight, Options(n_clusters, metric)
-    )
-    if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != (
-        n := getattr(rows, "n_input_rows", rows.n_rows),
-    ):
-        shape = np.shape(x_squared_norms)
+    X = by_content(X) if metric == "euclidean" else X
+    rows = options.rows_of(X, sample_weight, Options(n_clusters, metric))
+    n = getattr(rows, "n_input_rows", rows.n_rows)
+    if x_squared_norms is not None and (shape := np.shape(x_squared_norms))[:1] != (n,):
         raise ValueError(f"The length of x_squared_norms {shape} should be equal to the length of n_samples, {n}")
     indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:

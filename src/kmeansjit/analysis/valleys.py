@@ -103,8 +103,8 @@ class Valleys:
         compiled = self._compiled
         if isinstance(self._table, Sparse) and table is not self._table:
             compiled = CompiledMetric(compiled.metric, table)
-        squared = compiled.euclidean and not (compiled.metric.unit_rows or compiled.metric.to_distance)
-        as_costs = (compiled.euclidean and not squared) or self._codes.any()
+        metric = compiled.metric
+        as_costs = bool(self._codes.any() or (compiled.euclidean and (metric.unit_rows or metric.to_distance)))
         found = all_distances(table, compiled, compiled.centers(centers), as_costs)[0].astype(float)
         return found if as_costs or not (compiled.to_distance or compiled.whole_rows) else found**2
 
@@ -143,11 +143,12 @@ class Valleys:
 
         Sparse rows keep their values, and trade their columns at random.
         """
-        rows, rng, n = self._rows.copy(), self._rng, max(round(self._weights.sum()), 2)
+        rows, rng, n = self._rows, self._rng, max(round(self._weights.sum()), 2)
         if not isinstance(rows, np.ndarray):
             rows = rows[rng.permutation(rows.shape[0])[:n]]
             rng.shuffle(rows.indices)
             return type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
+        rows = rows.copy()
         rows[:, self._codes] = np.sin(rows[:, self._codes] * 1e3)  # codes have no order
         middle, shares = rows.mean(axis=0), rng.normal(size=(_MIXED_ROWS, n, 1))
         shares /= np.sqrt((shares**2).sum(axis=0))
@@ -164,11 +165,9 @@ class Valleys:
             table = read(rows := self._without_groups(), metric).table
             null = Valleys(table, CompiledMetric(metric, table))
             for at, k in enumerate(tried.tolist()):
-                own[at] = np.median(
-                    null.between(fit_kmeans(rows, None, Options(k, name, random_state=0), None).centers.astype(float))[
-                        0
-                    ].clip(0, 1e3)
-                )
+                centers = fit_kmeans(rows, None, Options(k, name, random_state=0), None).centers
+                depths, _ = null.between(centers.astype(float))
+                own[at] = np.median(depths.clip(0, 1e3))
         return np.maximum(np.interp(np.log(ks), np.log(tried), found.max(axis=0) * _BAR_MARGIN), _LEAST_BAR)
 
 

@@ -80,8 +80,9 @@ def row_indices(indices: Any, n: int) -> Indices:
 def take(table: Table, indices: Indices) -> Floats:
     """Rows as the reference sees them. ``indices`` must be in range."""
     if isinstance(table, Dense) and len(indices) * table.d < _FEW_PLACES:
-        rows = widened(table.values.take(np.asarray(indices, np.intp), axis=0)).astype(float, copy=False)
-        return rows * table.scales.take(np.asarray(indices, np.intp))[:, None] if len(table.scales) else rows
+        picks = np.asarray(indices, np.intp)
+        rows = widened(table.values.take(picks, axis=0)).astype(float, copy=False)
+        return rows * table.scales.take(picks)[:, None] if len(table.scales) else rows
     out = np.empty((len(indices), table.d))
     copy_rows.each(len(indices), 20 + table.d, table, np.array(indices, np.intp), out)
     return out

@@ -17,7 +17,7 @@ from kmeansjit.small import pieces
 from kmeansjit.small.cycles import SMALL_CYCLES, iteration_cycles
 from kmeansjit.small.line import solve_line
 from kmeansjit.small.problem import Settings
-from kmeansjit.small.recipe import CenterForm, Recipe, method_of
+from kmeansjit.small.recipe import CenterForm, Recipe, loop_with, method_of
 from kmeansjit.small.search import FIRED, N_ITER, by_cluster, fit_problems, history_of, step_of
 from kmeansjit.update import loop
 
@@ -55,8 +55,8 @@ def _rules(schedule: Schedule) -> dict[str, int]:
 
 
 def _compiled(schedule: Schedule, plain_means: bool) -> loop.Schedule:
-    stride = schedule.stride if plain_means else 1.0
-    return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), min(schedule.max_iter, 2**62), stride)
+    stride, max_iter = float(schedule.stride if plain_means else 1), int(min(schedule.max_iter, 2**62))
+    return loop.Schedule(sum({*_rules(schedule).values()}), float(schedule.tol), max_iter, stride)
 
 
 def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: bool = False) -> Recipe | None:
@@ -80,18 +80,19 @@ def recipe_of(plan: Plan, compiled: CompiledMetric, table: Table, given_start: b
     plain_means = compiled.euclidean and not center.piece
     settings = Settings(
         k,
-        1 if refiner is line_optimum else plan.n_init,
-        n_trials,
+        1 if refiner is line_optimum else int(plan.n_init),
+        int(n_trials),
         _compiled(schedule, plain_means),
         _compiled(_ROUGH._replace(max_iter=min(_ROUGH.max_iter, schedule.max_iter)), plain_means),
         depth,
-        patience,
-        swaps.worthwhile / 100 if swaps else 0.0,
-        plan.keep_order,
-        1 + k * table.d * schedule.keep_centers,
+        int(patience),
+        float(swaps.worthwhile / 100 if swaps else 0),
+        bool(plan.keep_order),
+        1 + k * table.d * bool(schedule.keep_centers),
         method_of(compiled, center, dtype := float_dtype(table), seeding),
+        loop_with(stopping.fired, compiled.sparse),
     )
-    return Recipe(fit_problems.using(stopping.fired), settings, rules, compiled, center, dtype, table.d)
+    return Recipe(fit_problems, settings, rules, compiled, center, dtype, table.d)
 
 
 def _recipe_within(rows: Rows, plan: Plan, most_cycles: float) -> tuple[Recipe, Table] | None:

@@ -19,7 +19,7 @@ def _distinct_points(problem: Problem, points: np.ndarray, weights: np.ndarray) 
     """Sort the rows into ``points``, merge equal ones, and count them. It is 0 if one is not finite."""
     table, count = problem.table, 1
     for i in range(table.n):
-        points[i], weights[i] = table.values[i, 0], weight_of(table, i)
+        points[i], weights[i] = simd.read(table.values, i), weight_of(table, i)
         if not abs(points[i]) < np.inf:
             return 0
     sort(points, weights, simd.allocate(problem.arena, np.intp, 128))

@@ -41,7 +41,8 @@ class Settings(NamedTuple):
     """Seeding takes the best of ``n_trials`` draws; 0 means random rows, and -1 that the centers are given.
 
     Refinement first adds ``depth`` centers at a time, and ends when ``patience`` rounds in a row that add one have each
-    gained less than ``worthwhile`` of the inertia. Its runs follow the ``rough`` schedule.
+    gained less than ``worthwhile`` of the inertia. Its runs follow the ``rough`` schedule. ``loop`` is the address of
+    ``fit_loaded``, which is linked for just these types, so no field may be a NumPy scalar.
     """
 
     k: int
@@ -55,6 +56,7 @@ class Settings(NamedTuple):
     keep_order: bool
     history_width: int
     method: Method
+    loop: int
 
 
 class Problem(NamedTuple):

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
+from kmeansjit.compiler.intrinsics.memory import EITHER
 from kmeansjit.compiler.threads import PARALLEL_CYCLES, count_oversized
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.costs import CompiledMetric
@@ -19,7 +20,8 @@ from kmeansjit.small import pieces
 from kmeansjit.small.cycles import USUAL_ITERATIONS, iteration_cycles, row_cycles
 from kmeansjit.small.lloyd import LISTED_MOVES
 from kmeansjit.small.problem import Batch, Method, Settings, example
-from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted
+from kmeansjit.small.search import HEADER, INERTIA, N_ITER, Fitted, fit_loaded
+from kmeansjit.update.loop import Schedule
 from kmeansjit.update.sums import VALUES_PER_SUM
 
 NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
@@ -49,9 +51,25 @@ def _linked(body: Op, ops: tuple[Op, ...], kind: tuple[Any, bool], *n_axes: int)
     return linked(body, ops, example(*kind), *(np.empty((0,) * count) if count else 0 for count in n_axes))
 
 
+@cache
+def loop_with(stop: Op, sparse: bool) -> int:
+    """For ``Settings.loop``."""
+    problem, floats = example(EITHER, sparse), np.empty(0)
+    arrays = floats, np.empty((0, 0)), floats, problem.labels, _NO_STATUS
+    return linked(fit_loaded, (stop,), problem, idle_settings(0, 0, problem.method), *arrays)
+
+
+def idle_settings(k: int, n_trials: int, method: Method) -> Settings:
+    """Those of no iterations."""
+    idle = Schedule(0, 0.0, 0, 1.0)
+    return Settings(k, 1, n_trials, idle, idle, 0, 0, 0.0, True, 1, method, 0)
+
+
 def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding: Op | None) -> Method:
     """For rows of this float dtype. It points into ``compiled`` and ``center``, which must outlive it."""
-    params, distance, cost, kind = compiled.params, 0, 0, (dtype, compiled.sparse)
+    params, distance, cost = compiled.params, 0, 0
+    kind, either = (dtype, compiled.sparse), (EITHER, compiled.sparse)
+    seeded = either if compiled.euclidean and not compiled.sparse else kind
     if compiled.sparse:
         ops, label = (pieces.sparse_form, compiled.cost.of_tile), _linked(pieces.label_sparse_rows, (), kind)
     elif compiled.euclidean:
@@ -64,9 +82,9 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
         cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), kind, 1, 1, 1)
     return Method(
         label,
-        _linked(seeding, ops * (seeding is pieces.add_centers), kind, 0, 0) if seeding else 0,
+        _linked(seeding, ops * (seeding is pieces.add_centers), seeded, 0, 0) if seeding else 0,
         cost,
-        _linked(center.piece, (), kind, 2) if center.piece else 0,
+        _linked(center.piece, (), either, 2) if center.piece else 0,
         *(params.ctypes.data if params.size else 0, params.size, distance),
         *(center.params.ctypes.data if center.params.size else 0, center.params.size, center.function[0]),
         0 if compiled.sparse else 4 if compiled.euclidean else np.dtype(dtype).itemsize,
@@ -95,7 +113,7 @@ class Recipe:
     ) -> None:
         self.kernel, self.rules, self.compiled, self._center = kernel, rules, compiled, center
         self.dtype, self.d = dtype, d
-        (k, _, n_trials, schedule, _, depth, *_, self.line, method), n_trials = settings, max(settings.n_trials, 2)
+        (k, _, n_trials, schedule, _, depth, *_, self.line, method, _), n_trials = settings, max(settings.n_trials, 2)
         self.settings = settings._replace(schedule=schedule._replace(max_iter=min(schedule.max_iter, _LONGEST_RUN)))
         self.k, self.width, self._max_iter = k, HEADER + 4 * k + d * (not compiled.sparse), schedule.max_iter
         passing = max(

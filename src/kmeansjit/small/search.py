@@ -75,12 +75,12 @@ def _sort_by_weight(problem: Problem, report: Array, k: int) -> bool:
 
 
 @helper
-def _settle(clusters: Clusters, k: int, keep_order: bool, shown: Array) -> float:
-    """Round the centers to the dtype of ``shown``, leave no cluster empty, and order them. Returns the inertia."""
+def _settle(clusters: Clusters, k: int, keep_order: bool) -> float:
+    """Round the centers to the rows' dtype, leave no cluster empty, and order them. Returns the inertia."""
     problem, inertia, labeled = clusters.problem, np.nan, False
     for _ in range(SETTLING_ROUNDS):
-        simd.copy_into(shown, problem.centers)
-        simd.copy_into(simd.span(problem.centers, 0, shown.size), shown)
+        for at in range(k * problem.table.d if problem.table.values.itemsize == 4 else 0):
+            simd.write(problem.centers, at, np.float32(simd.read(problem.centers, at)))
         if (keep_order or not _sort_by_weight(problem, clusters.report, k)) and labeled:
             return inertia
         inertia = assign(clusters, k).inertia
@@ -119,8 +119,8 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
 
 
 @helper
-def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: Array) -> None:
-    problem, report, d = clusters.problem, clusters.report, clusters.problem.table.d
+def _write(clusters: Clusters, k: int, labels: Array, summary: Array) -> None:
+    problem, report = clusters.problem, clusters.report
     simd.copy_into(simd.span(summary, HEADER + 4 * k, len(problem.deviations)), problem.deviations)
     ranks, summary[N_FILLED] = simd.allocate(problem.arena, np.int32, k), 0
     for rank in range(k):
@@ -129,7 +129,6 @@ def _write(clusters: Clusters, k: int, centers: Array, labels: Array, summary: A
         summary[HEADER + 2 * k + rank] = report[COST, j] * problem.method.cost_scale
         summary[HEADER + 3 * k + rank] = j
         summary[N_FILLED] += report[COUNT, j] > 0
-        simd.copy_into(simd.span(centers, rank * d, d), simd.span(problem.centers, j * d, d))
     for i in range(len(labels)):
         labels[i] = ranks[problem.labels[i]]
 
@@ -143,50 +142,59 @@ def _too_fine(problem: Problem, k: int, inertia: float, total_weight: float) -> 
 
 
 @helper
-def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array, shown: Array) -> Ending:
+def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history: Array) -> Ending:
     problem, method = clusters.problem, settings.method
     ending = _search(stop, clusters, settings, start, history)
-    for at in range(shown.size):
+    for at in range(settings.k * problem.table.d):
         if not simd.read(problem.centers, at) * simd.read(problem.centers, at) < LARGEST_SQUARES:
             return Ending(np.nan, 0, 0)
     seeded, inertia = method.add_centers and not method.cost, ending.inertia
     if not inertia < np.inf or (seeded and _too_fine(problem, settings.k, inertia, clusters.total_weight)):
         return Ending(np.nan, 0, 0)
-    return Ending(
-        _settle(clusters, settings.k, settings.keep_order, shown) * method.cost_scale, ending.n_iter, ending.fired
-    )
+    return Ending(_settle(clusters, settings.k, settings.keep_order) * method.cost_scale, ending.n_iter, ending.fired)
+
+
+@helper
+def fit_loaded(
+    stop: Op,
+    _: int,
+    problem: Problem,
+    settings: Settings,
+    start: Array,
+    history: Array,
+    summary: Array,
+    labels: Array,
+    status: Array,
+) -> None:
+    """Compiled once for all metrics and dtypes. It leaves the centers in ``problem``, and their order in ``picks``."""
+    clusters = clusters_of(problem, status)
+    summary[INERTIA], summary[N_ITER], summary[FIRED] = _fit(stop, clusters, settings, start, history)
+    if summary[INERTIA] < np.inf:
+        _write(clusters, settings.k, labels, summary)
 
 
 @kernel
 def fit_problems(
-    stop: Op,
-    item: int,
-    worker: int,
-    team: Team,
-    batch: Batch,
-    seed: int,
-    settings: Settings,
-    out: Fitted,
-    status: Array,
+    item: int, worker: int, team: Team, batch: Batch, seed: int, settings: Settings, out: Fitted, status: Array
 ) -> None:
     """``status``, unless empty, has a flag that cancels the work, and then each worker's count of problems done."""
     if len(status) and status[0]:
         return
     k, d, width = settings.k, batch.rows.d, out.summaries.shape[1]
     b, first, problem = load(team, batch, item, worker, k + settings.depth, settings.method)
-    summary, shown = simd.span(out.summaries, b * width, width), simd.span(out.centers, b * k * d, k, d)
-    clusters, summary[INERTIA], summary[N_ITER] = clusters_of(problem, status), np.nan, 0
+    summary = simd.span(out.summaries, b * width, width)
+    summary[INERTIA], summary[N_ITER] = np.nan, 0
     if problem.scaling.scale > 0:
         seed_random(problem.random, seed, b)
         start = simd.span(batch.starts, b * k * d if len(batch.starts) > k * d else 0, min(k * d, len(batch.starts)))
         words, line = out.histories.shape[1], settings.history_width
-        ending = _fit(
-            stop, clusters, settings, start, simd.span(out.histories, item * words, words // line, line), shown
-        )
-        summary[INERTIA], summary[N_ITER], summary[FIRED] = ending
-    if summary[INERTIA] < np.inf:
+        history = simd.span(out.histories, item * words, words // line, line)
         labels = simd.span(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
-        _write(clusters, k, shown, labels, summary)
+        call_linked(settings.loop, 0, problem, settings, start, history, summary, labels, status)
+    if summary[INERTIA] < np.inf:
+        for rank in range(k):
+            center = simd.span(problem.centers, problem.picks[rank] * d, d)
+            simd.copy_into(simd.span(out.centers, (b * k + rank) * d, d), center)
         if len(status):
             status[1 + worker] += 1
 

@@ -8,16 +8,15 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.data.table import NOTHING, Dense, Table
 from kmeansjit.small import pieces
 from kmeansjit.small.cycles import iteration_cycles
-from kmeansjit.small.problem import Batch, Settings
-from kmeansjit.small.recipe import NO_SPANS, CenterForm, Recipe, method_of, team_words
+from kmeansjit.small.problem import Batch
+from kmeansjit.small.recipe import NO_SPANS, CenterForm, Recipe, idle_settings, method_of, team_words
 from kmeansjit.small.search import label_problems, seed_problem
-from kmeansjit.update.loop import Schedule
 
 
 def _without_iterations(kernel: Kernel, compiled: CompiledMetric, table: Table, k: int, n_trials: int) -> Recipe:
-    dtype, idle = table.values.dtype.type, Schedule(0, 0.0, 0, 1.0)
+    dtype = table.values.dtype.type
     method = method_of(compiled, CenterForm(), dtype, pieces.add_centers if n_trials > 0 else None)
-    settings = Settings(k, 1, n_trials, idle, idle, 0, 0, 0.0, True, 1, method)
+    settings = idle_settings(k, n_trials, method)
     return Recipe(kernel, settings, {}, compiled, CenterForm(), dtype, table.d)
 
 

@@ -8,11 +8,16 @@ from numba import config, float64
 from numba.core import cgutils
 from numba.core.datamodel import default_manager
 
-_SIZE, _DATA, _SHAPE = map(default_manager[float64[:]].get_field_position, ("nitems", "data", "shape"))
+_FIELDS = "nitems", "itemsize", "data", "shape"
+_SIZE, _ITEM_SIZE, _DATA, _SHAPE = map(default_manager[float64[:]].get_field_position, _FIELDS)
 
 
 def size_of(builder: Any, array: Any) -> Any:
     return builder.extract_value(array, _SIZE)
+
+
+def item_size_of(builder: Any, array: Any) -> Any:
+    return builder.extract_value(array, _ITEM_SIZE)
 
 
 def data_of(builder: Any, array: Any) -> Any:

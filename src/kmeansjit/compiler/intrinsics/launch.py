@@ -142,7 +142,10 @@ def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...]) -> Op:
 
 @op
 def call_linked(address: Any, item: Any, *args: Any) -> Definition:
-    """Run the function at an address from ``linked``. The arguments must have the types that it was linked for."""
+    """Run the function at an address from ``linked``. The arguments must have the types that it was linked for.
+
+    An array that is of float32 or float64 may be taken as one of ``EITHER``, and the other way round.
+    """
 
     def emit(context: Any, builder: Any, function: Any, number: Any, *values: Any) -> None:
         place = cgutils.alloca_once_value(builder, context.make_tuple(builder, types.Tuple(args), values))

@@ -1,5 +1,7 @@
 """Vector loads and stores. Offsets are flat indices into C-contiguous arrays; a tuple of them gives layers."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -7,15 +9,44 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, size_of
+from kmeansjit.compiler.intrinsics.arrays import check_range, data_of, item_size_of, size_of
 from kmeansjit.compiler.intrinsics.op import Definition, op
 from kmeansjit.compiler.intrinsics.vector import INT32, Vector, call, cast, lane_type, layers_of, mangled, splat, stack
 from kmeansjit.compiler.target import FEATURES, REGISTER_BYTES
 
 HALF, BRAIN = np.dtype([("half", np.uint16)]), np.dtype([("brain", np.uint16)])
 """Numba has no float16 or bfloat16 on the CPU, so such arrays are viewed as these. Loads widen them to float32."""
+EITHER = np.dtype([("either", np.uint32)])
+"""A function that is ``linked`` for arrays of this dtype serves both float32 and float64, which it tells apart by the
+array's item size as it runs. Only ``load``, ``load_first`` and ``read`` take them, and give float64."""
 CONVERTS_HALVES = "f16c" in FEATURES
 """Whether the CPU converts float16. Only then can kernels store it."""
+
+
+def _or_either(define: Callable[..., Definition]) -> Callable[..., Definition]:
+    """Extend a load to ``EITHER``, with a branch that always goes the same way."""
+
+    @wraps(define)
+    def extended(array: Any, *rest: Any) -> Definition:
+        if "either" not in getattr(array.dtype, "fields", ()):
+            return define(array, *rest)
+        (_, narrow), (result, wide) = (define(array.copy(dtype=one), *rest) for one in (types.float32, types.float64))
+
+        def emit(context: Any, builder: Any, value: Any, *values: Any) -> Any:
+            ends = []
+            with builder.if_else(builder.icmp_signed("==", item_size_of(builder, value), cgutils.intp_t(4))) as ways:
+                for way, load in zip(ways, (narrow, wide), strict=True):
+                    with way:
+                        loaded = builder.fpext(load(context, builder, value, *values), context.get_value_type(result))
+                        ends.append((loaded, builder.block))
+            found = builder.phi(ends[0][0].type)
+            for end in ends:
+                found.add_incoming(*end)
+            return found
+
+        return result, emit
+
+    return extended
 
 
 def _stored_type(array: Any) -> types.Type:
@@ -79,6 +110,7 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
 
 
 @op
+@_or_either
 def load(array: Any, at: Any, lanes: Any) -> Definition:
     """Consecutive elements. ``lanes`` is a constant, or a vector of that width."""
     shape = _shape(array, at, lanes)
@@ -93,6 +125,7 @@ def load(array: Any, at: Any, lanes: Any) -> Definition:
 
 
 @op
+@_or_either
 def load_first(array: Any, at: Any, count: Any, lanes: Any) -> Definition:
     """Up to ``count`` elements, then zeros. Memory past ``count`` is not touched."""
     shape = _shape(array, at, lanes)
@@ -121,6 +154,7 @@ def broadcast(array: Any, at: Any, lanes: Any) -> Definition:
 
 
 @op
+@_or_either
 def read(array: Any, at: Any) -> Definition:
     """One element of any dtype, as float64."""
 

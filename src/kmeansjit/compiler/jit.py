@@ -59,9 +59,9 @@ _linked: dict[Any, Any] = {}
 
 
 def linked(body: Op, ops: tuple[Op, ...], *examples: Any) -> int:
-    """Compile ``body(*ops, item, *args)`` on its own, for arguments like these, and return its address.
+    """Compile ``body(*ops, item, worker, *args)`` on its own, for arguments like these, and return its address.
 
-    A kernel that reaches it through ``call_linked`` need not be compiled again for other ops.
+    A kernel that reaches it through ``call_linked`` or ``share`` need not be compiled again for other ops.
     """
     if (known := (body, ops, args := tuple(map(typeof, examples)))) not in _linked:
         link = linker(body, ops, args)

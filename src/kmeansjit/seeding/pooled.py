@@ -83,7 +83,7 @@ def score_pool(score: Op, lower_bound: Op, node: int, worker: int, pool: Pool) -
 
 @kernel
 def cover_from_pool(node: int, worker: int, pool: Pool, places: Array, commit: bool, gains: Array) -> None:
-    """Like ``cover_tiles``, for the candidates at these places.
+    """Like ``tiled._cover_tiles``, for the candidates at these places.
 
     Committed costs are exact. Gains only rank candidates, so the middle of close bounds serves for them.
     """

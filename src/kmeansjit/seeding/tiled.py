@@ -1,6 +1,6 @@
 """k-means++ on tiles of rows, for few features, for few sparse rows, and for any metric."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from kmeansjit.compiler import (
     Lanes,
     Op,
     Team,
+    call_linked,
     helper,
     kernel,
+    linked,
     overloaded,
     share,
     shared_stride,
@@ -37,15 +39,18 @@ from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, draw_rows, refres
 _ITEMS = 256
 """A pass is cut into at least so many, if it has as many nodes."""
 
+_cover_tasks: dict[Any, int] = {}
+
 
 class Sweep(NamedTuple):
-    """What a pass over the rows reads. Unless ``boxed``, ``boxes`` may be 0, which spares compiling their tests.
-    ``lists`` is (workers, 4, centers + STRIP) scratch.
+    """What a pass over the rows reads. ``cover`` is from ``cover_task``. Unless ``boxed``, ``boxes`` may be 0,
+    which spares compiling their tests. ``lists`` is (workers, 4, centers + STRIP) scratch.
 
     ``tried``, unless empty, keeps each candidate's costs by row, so that adding the best need not take them again.
     An item of a pass is ``item_nodes`` nodes of one part. ``items``, unless empty, lists those that it visits.
     """
 
+    cover: int
     tiles: Array
     boxes: Boxes | int
     nearest: NearestCosts
@@ -96,16 +101,16 @@ def _mark_none(
 _mark_unimproved = overloaded(_mark_none, Boxes, _mark_in_boxes)
 
 
-@kernel
-def cover_tiles(cost: Op, turn: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+@helper
+def _cover_tiles(cost: Op, turn: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
     """Add ``centers`` to those chosen if ``commit``; else put what each would save in ``gains[turn]``."""
-    (tiles, boxes, nearest, everyone, lists, tried, items, size, _), k = sweep, len(centers.values)
+    (_, tiles, boxes, nearest, everyone, lists, tried, items, size, _), k = sweep, len(centers.values)
     item = np.intp(items[turn]) if len(items) else turn
     part = item * size // FAN
     for_node, for_tile, node_marks, tile_marks = lists[worker, 0], lists[worker, 1], lists[worker, 2], lists[worker, 3]
     for p in range(k + STRIP):
         for_tile[p] = p if p < k else 0
-    for p in range(k):
+    for p in range(0 if commit else k):
         gains[turn, p] = 0
     boxed, count, n_near, idle_nodes, idle_tiles = sweep.boxed, k, k, 0, 0
     if boxed:
@@ -144,6 +149,25 @@ def cover_tiles(cost: Op, turn: int, worker: int, sweep: Sweep, centers: Centers
                 refresh_tile(nearest, t)
         if commit:
             refresh_node(nearest, node)
+
+
+def _kind_of(value: Any) -> Any:
+    return tuple(map(_kind_of, value)) if isinstance(value, tuple) else getattr(value, "dtype", None)
+
+
+def cover_task(cost: Op, tiles: Any, boxes: Boxes | int, dtype: np.dtype[Any], params: Any) -> int:
+    """The address of the one part of seeding that depends on the metric. The centers have this dtype, and 2-D norms."""
+    if (key := (cost, dtype, _kind_of((tiles, boxes, params)))) not in _cover_tasks:
+        ints, values, matrix = np.empty(0, np.int32), np.empty((0, 0), dtype), np.empty((0, 0))
+        nearest = NearestCosts._make(np.empty((len(NearestCosts._fields), 0)))
+        sweep = Sweep(0, tiles, boxes, nearest, ints, ints.reshape(0, 0, 0), values, ints, 0, False)
+        _cover_tasks[key] = linked(_cover_tiles, (cost,), sweep, Centers(values, matrix, params), False, matrix)
+    return _cover_tasks[key]
+
+
+@kernel
+def _cover_item(turn: int, worker: int, sweep: Sweep, centers: Centers, commit: bool, gains: Array) -> None:
+    call_linked(sweep.cover, turn, worker, sweep, centers, commit, gains)
 
 
 @helper
@@ -199,7 +223,6 @@ _list_items = overloaded(_list_none, Boxes, _list_in_boxes)
 
 
 class _Search(NamedTuple):
-    cost: Op
     team: Team
     sweep: Sweep
     centers: Centers
@@ -213,7 +236,7 @@ def _draw(search: _Search, greedy: Greedy, step: int) -> None:
 
 @helper
 def _cover(search: _Search, greedy: Greedy, best: int) -> int:
-    cost, team, sweep, centers, stride = search
+    team, sweep, centers, stride = search
     if best >= 0 and len(sweep.tried):
         share(team, len(greedy.running), shared_stride(NODE_ROWS), _keep_tried, sweep.nearest, sweep.tried[best])
         return 0
@@ -221,16 +244,16 @@ def _cover(search: _Search, greedy: Greedy, best: int) -> int:
     for p in range(len(trial.values)):
         _make_center(sweep.tiles, greedy.drawn[max(best, p)], trial, p)
     n_items = _list_items(sweep.boxes, sweep, trial, len(greedy.gains))
-    share(team, n_items, stride, cover_tiles, cost, sweep, trial, best >= 0, greedy.gains)
+    share(team, n_items, stride, sweep.cover, sweep, trial, best >= 0, greedy.gains)
     return n_items
 
 
 @kernel
 def add_best_rows(
-    cost: Op, part: int, worker: int, team: Team, sweep: Sweep, centers: Centers, greedy: Greedy, stride: int
+    part: int, worker: int, team: Team, sweep: Sweep, centers: Centers, greedy: Greedy, stride: int
 ) -> None:
     """Many greedy steps, whose passes the team shares, ``stride`` items at a time. ``centers`` is scratch."""
-    take_greedy_steps(_draw, _cover, _Search(cost, team, sweep, centers, stride), greedy)
+    take_greedy_steps(_draw, _cover, _Search(team, sweep, centers, stride), greedy)
 
 
 class TileCoverage(GreedyCoverage):
@@ -239,16 +262,18 @@ class TileCoverage(GreedyCoverage):
     _capacity = 0
 
     def _cycles(self, count: int) -> float:
-        table, layout = self._layout.table, self._layout
-        n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), self._compiled.feature_work
+        table, layout, compiled = self._layout.table, self._layout, self._compiled
+        n, d, sparse, work = table.n, table.d, isinstance(table, Sparse), compiled.feature_work
         each = rowwise_cycles(row_width(table), count, sparse) if sparse else direct_cycles(d, count, work)
         if count > self._capacity:
             self._capacity, size = count, nodes_in_item(len(self._running) * (4 if layout.in_order else 1))
             lists = per_worker(workers_for(n * each), (4, count + STRIP), np.int32)
-            tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), self._compiled.dtype)
+            tiles, untried = table if sparse else layout.tiles, np.empty((0, 0), compiled.dtype)
             self._n_items, items = ceil_div(len(self._running), size), np.empty(0, np.int32)
+            boxes = layout.boxes if compiled.euclidean else 0
+            cover = cover_task(compiled.cost.of_tile, tiles, boxes, compiled.dtype, compiled.params)
             self._sweep = Sweep(
-                tiles, layout.boxes, self._nearest, padded_range(count), lists, untried, items, size, layout.in_order
+                cover, tiles, boxes, self._nearest, padded_range(count), lists, untried, items, size, layout.in_order
             )
         visited = min(1, 2 * d / (1 + self._n_added)) if self._layout.in_order else 1
         return n * visited * each
@@ -256,8 +281,11 @@ class TileCoverage(GreedyCoverage):
     def _cover(self, indices: Indices, commit: bool) -> Floats:
         cycles = self._cycles(len(indices)) / self._n_items
         centers = self._compiled.centers(take(self._input, row_indices(indices, self._input.n)))
-        gains, cover = np.empty((self._n_items, len(indices))), cover_tiles.using(self._compiled.cost.of_tile)
-        cover(len(gains), len(self._sweep.lists), self._sweep, centers, commit, gains, stride=stride_for(cycles))
+        centers, gains = (
+            centers._replace(norms=centers.norms.reshape(NORM_PARTS, -1)),
+            np.zeros((self._n_items, len(indices))),
+        )
+        _cover_item(len(gains), len(self._sweep.lists), self._sweep, centers, commit, gains, stride=stride_for(cycles))
         self._n_added += commit * len(indices)
         return np.add.reduce(gains)
 
@@ -271,4 +299,4 @@ class TileCoverage(GreedyCoverage):
         if sweep.boxed:
             sweep = sweep._replace(items=np.empty(self._n_items + 1, np.int32))
             stride = stride_for(sweep.item_nodes * NODE_ROWS * direct_cycles(values.shape[1], 1))
-        add_best_rows.using(compiled.cost.of_tile).lead(len(sweep.lists), sweep, centers, greedy, stride)
+        add_best_rows.lead(len(sweep.lists), sweep, centers, greedy, stride)

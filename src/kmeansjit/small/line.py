@@ -32,7 +32,7 @@ def _distinct_points(problem: Problem, points: np.ndarray, weights: np.ndarray) 
 
 
 @helper
-def solve_line(k: int, problem: Problem, _count: int, _n_trials: int) -> None:
+def solve_line(k: int, worker: int, problem: Problem, _count: int, _n_trials: int) -> None:
     """It stands in for seeding. If no price gives exactly k runs, a center is NaN."""
     arena, centers, n = problem.arena, problem.centers, problem.table.n
     points, weights = simd.allocate(arena, np.float64, n), simd.allocate(arena, np.float64, n)

@@ -102,7 +102,7 @@ def _no_prefetch(table: Dense, i: int) -> None:
 def assign(clusters: Clusters, k: int) -> Step:
     problem, sums, means, report = clusters.problem, clusters.sums, clusters.means, clusters.report
     table, arena, mark = problem.table, problem.arena, problem.arena[0]
-    call_linked(problem.method.label, k, problem)
+    call_linked(problem.method.label, k, 0, problem)
     arena[0] = mark
     team, n_moved, n_parts = problem.team, clusters.n_moved, len(sums.totals)
     n_claims = 1 + (table.n // 4 + n_moved[0] * (20 + table.d // 2)) // SHARED_CYCLES
@@ -169,7 +169,8 @@ def cost_between(problem: Problem, points: Array, i: int, j: int) -> float:
     if not problem.method.cost:
         return _squared_distance(points, i, problem.centers, j)
     out = simd.allocate(problem.arena, np.float64, 1)
-    call_linked(problem.method.cost, 0, problem, simd.span(points, i * d, d), simd.span(problem.centers, j * d, d), out)
+    point, center = simd.span(points, i * d, d), simd.span(problem.centers, j * d, d)
+    call_linked(problem.method.cost, 0, 0, problem, point, center, out)
     problem.arena[0] = mark
     return out[0]
 
@@ -219,7 +220,7 @@ def _update(run: _Run) -> tuple[float, bool]:
     (problem, _, means, report, _, _, _), k, shift = run.clusters, run.k, 0.0
     method, mark = problem.method, problem.arena[0]
     if method.center:
-        call_linked(method.center, k, problem, means)
+        call_linked(method.center, k, 0, problem, means)
         problem.arena[0] = mark
     for j in range(k):
         shift += cost_between(problem, means, j, j) if run.schedule.rules & READS_SHIFT else 0.0

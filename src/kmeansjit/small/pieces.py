@@ -1,6 +1,7 @@
 """The parts of the compiled loop that depend on the metric. Each is compiled alone, so that metrics share the rest.
 
-They wrap the kernels that the driver uses. ``form(problem)`` gives a kind of metric's tiles and ``params``.
+They wrap the kernels that the driver uses. Seeding reaches the cost through ``method.cover``, so metrics of one
+form share it. ``form(problem)`` gives a kind of metric's tiles and ``params``.
 """
 
 from typing import Any
@@ -13,15 +14,15 @@ from kmeansjit.assign.direct import label_tiles
 from kmeansjit.assign.quantize import FAR_CENTER, STATS, Codes
 from kmeansjit.assign.sparse import label_all, with_norms
 from kmeansjit.assign.tiles import Packed, Tiling, count_tiles, pack_tiles
-from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, kernel, overloaded, share, shared_stride, simd
-from kmeansjit.costs import Centers, nearest_in_tile
+from kmeansjit.compiler import LANES, STRIP, Array, Op, helper, overloaded, share, shared_stride, simd
+from kmeansjit.costs import Centers
 from kmeansjit.costs.sparse import NORM_PARTS
 from kmeansjit.costs.terms import RowFunction
 from kmeansjit.data.ordering import sort_by_key
 from kmeansjit.data.subsets import copy_row
 from kmeansjit.data.table import Dense, Sparse, Table, weight_of
 from kmeansjit.seeding.greedy import Greedy
-from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts, refresh_node, refresh_tile
+from kmeansjit.seeding.nearest import NODE_ROWS, NearestCosts
 from kmeansjit.seeding.tiled import Sweep, add_best_rows, nodes_in_item
 from kmeansjit.small.problem import Problem, uniform
 from kmeansjit.update.functions import call_on_cluster
@@ -68,7 +69,7 @@ def _scaled_centers(tiles: Array, params: Any, k: int, problem: Problem) -> Cent
     for j in range(k):
         for f in range(problem.table.d):
             values[j, f] = (problem.centers[j, f] - scaling.shift[f]) * scaling.scale
-    return Centers(values, simd.span(problem.costs, 0, 0), params)
+    return Centers(values, simd.span(problem.costs, 0, 0, 0), params)
 
 
 @helper
@@ -89,7 +90,7 @@ def _first_picks(k: int, problem: Problem) -> tuple[Array]:
 
 
 @helper
-def label_sparse_rows(k: int, problem: Problem) -> None:
+def label_sparse_rows(k: int, worker: int, problem: Problem) -> None:
     """As the ``sparse`` engine does. With k = 0, there is nothing to pack."""
     if k:
         centers = _sparse_centers(problem.table, 0, k, problem)
@@ -97,7 +98,7 @@ def label_sparse_rows(k: int, problem: Problem) -> None:
 
 
 @helper
-def label_by_screen(k: int, problem: Problem) -> None:
+def label_by_screen(k: int, worker: int, problem: Problem) -> None:
     """As the ``dense`` engine does. With k = 0, it packs the tiles."""
     (tiles, none), table, arena, d = euclidean_form(problem), problem.table, problem.arena, problem.table.d
     team, tiling = problem.team, Packed(tiles)
@@ -126,7 +127,7 @@ def label_by_screen(k: int, problem: Problem) -> None:
 
 
 @helper
-def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
+def label_directly(form: Op, cost: Op, k: int, worker: int, problem: Problem) -> None:
     """As the ``direct`` engine does. With k = 0, it packs the tiles."""
     tiles, params = form(problem)
     tiling, centers = Tiling(tiles, problem.scaling, k == 0, True), _centers_like(tiles, params, k, problem)
@@ -147,7 +148,9 @@ def label_directly(form: Op, cost: Op, k: int, problem: Problem) -> None:
 
 
 @helper
-def cost_of_pair(form: Op, cost: Op, _: int, problem: Problem, row: Array, center: Array, out: Array) -> None:
+def cost_of_pair(
+    form: Op, cost: Op, item: int, worker: int, problem: Problem, row: Array, center: Array, out: Array
+) -> None:
     (tiles, params), none = form(problem), simd.span(problem.costs, 0, 0)
     pair = simd.allocate(problem.arena, tiles, 2, len(row))
     for f in range(len(row)):
@@ -155,19 +158,13 @@ def cost_of_pair(form: Op, cost: Op, _: int, problem: Problem, row: Array, cente
     out[0] = cost(Dense(pair, none, none, 1, len(row)), 0, Centers(pair, none, params), 1)
 
 
-@kernel
-def _begin_nearest(
-    cost: Op, node: int, worker: int, tiles: Array, centers: Centers, picks: Array, cap: float, nearest: NearestCosts
-) -> None:
-    for t in range(node * FAN, min((node + 1) * FAN, count_tiles(tiles))):
-        least = nearest_in_tile(cost, tiles, t, centers, picks, len(centers.values))[1]
-        simd.store(nearest.costs, t * LANES, simd.minimum(simd.convert(least, np.float64), cap))
-        refresh_tile(nearest, t)
-    refresh_node(nearest, node)
+@helper
+def _stride(item_nodes: int, count: int, d: int) -> int:
+    return shared_stride(item_nodes * NODE_ROWS * (4 + (count + 3) * d / LANES))
 
 
 @helper
-def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_trials: int) -> None:
+def add_centers(form: Op, k: int, worker: int, problem: Problem, count: int, n_trials: int) -> None:
     """Greedy k-means++, from ``count`` centers to k. With no trials, rows are drawn by weight alone.
 
     ``labels[j]`` becomes the row that center ``j`` is, or -1, and ``costs[0]`` the inertia in the tiles' units.
@@ -185,6 +182,7 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     )  # fmt: skip
     for i in range(table.n):
         nearest.weights[i] = weight_of(table, i)
+    simd.fill(simd.span(nearest.costs, 0, count_tiles(tiles) * LANES), cap)
     if not count:
         i, count = int(uniform(problem.random) * table.n), 1
         for at in range(len(table.weights)):  # each row replaces the last with its share of the weight so far
@@ -193,8 +191,6 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
         copy_row(table, i, problem.centers, 0)
         problem.labels[0] = i
     centers, team, size = _centers_like(tiles, params, count, problem), problem.team, _nodes_in_item(n_nodes)
-    stride = shared_stride(NODE_ROWS * (2 + (count + 3) * d / LANES))
-    share(team, n_nodes, stride, _begin_nearest, cost, tiles, centers, _first_picks(count, problem)[0], cap, nearest)
     everyone = simd.allocate(arena, np.int32, n_trials + STRIP)
     uniforms = simd.allocate(arena, np.float64, k - count, n_trials)
     for p in range(len(everyone)):
@@ -205,14 +201,19 @@ def add_centers(form: Op, cost: Op, k: int, problem: Problem, count: int, n_tria
     simd.fill(chosen, -1)
     running = simd.allocate(arena, np.float64, n_nodes)
     gains = simd.allocate(arena, np.float64, (n_nodes + size - 1) // size, n_trials)
-    lists = simd.allocate(arena, np.int32, team.n_workers, 4, n_trials + 2 * STRIP)
+    lists = simd.allocate(arena, np.int32, team.n_workers, 4, max(count, n_trials) + 2 * STRIP)
     norms = simd.allocate(arena, np.float64, NORM_PARTS, n_trials)
     trial = Centers(simd.allocate(arena, centers.values, n_trials, d), norms, params)
     n_kept = n_trials if 1 < n_trials <= MOST_KEPT_TRIALS else 0
     tried = simd.allocate(arena, centers.values, n_kept, count_tiles(tiles) * LANES)
-    sweep = Sweep(tiles, 0, nearest, everyone, lists, tried, simd.span(everyone, 0, 0), size, False)
-    stride = shared_stride(size * NODE_ROWS * (4 + (n_trials + 3) * d / LANES))
-    add_best_rows(cost, 0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
+    cover, none, untried = problem.method.cover, simd.span(everyone, 0, 0), simd.span(tried, 0, 0, 0)
+    sweep, stride = Sweep(cover, tiles, 0, nearest, everyone, lists, untried, none, 1, False), _stride(1, count, d)
+    share(team, n_nodes, stride, cover, sweep, centers, True, gains)
+    sweep, stride = (
+        Sweep(cover, tiles, 0, nearest, everyone, lists, tried, none, size, False),
+        _stride(size, n_trials, d),
+    )
+    add_best_rows(0, 0, team, sweep, trial, Greedy(uniforms, chosen, drawn, running, gains), stride)
     for j in range(count, k):  # with too few distinct rows, the first row fills the remaining places
         copy_row(table, max(chosen[j - count], 0), problem.centers, j * d)
         problem.labels[min(j, table.n - 1)] = chosen[j - count]
@@ -230,13 +231,13 @@ def _by_cluster(k: int, problem: Problem) -> tuple[Array, Array]:
 
 
 @helper
-def normalize(k: int, problem: Problem, means: Array) -> None:
+def normalize(k: int, worker: int, problem: Problem, means: Array) -> None:
     for j in range(k):
         normalize_means(j, 0, means, problem.centers, problem.method.radius, means)
 
 
 @helper
-def find_medians(k: int, problem: Problem, out: Array) -> None:
+def find_medians(k: int, worker: int, problem: Problem, out: Array) -> None:
     (order, starts), scratch = _by_cluster(k, problem), simd.allocate(problem.arena, np.float64, 1, 2, problem.table.n)
     fills = simd.array_at(problem.method.rule_params, np.float64, problem.method.n_rule_params)
     simd.copy_into(simd.span(out, 0, k, problem.table.d), problem.centers)
@@ -245,7 +246,7 @@ def find_medians(k: int, problem: Problem, out: Array) -> None:
 
 
 @helper
-def call_center_function(k: int, problem: Problem, out: Array) -> None:
+def call_center_function(k: int, worker: int, problem: Problem, out: Array) -> None:
     (order, starts), table, method, d = _by_cluster(k, problem), problem.table, problem.method, problem.table.d
     rows = simd.allocate(problem.arena, np.float64, 1, table.n * (d + 1))
     params = simd.array_at(method.rule_params, np.float64, method.n_rule_params)

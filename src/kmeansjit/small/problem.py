@@ -1,5 +1,6 @@
 """One small problem, as the compiled loop holds it in a thread's scratch memory."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ _SAMPLED_ROWS = 256
 
 
 class Method(NamedTuple):
-    """What the metric brings to the loop. The first four are the addresses of functions in ``pieces``, or 0.
+    """What the metric brings to the loop. The first five are the addresses of linked functions, or 0.
 
     ``params`` and ``rule_params`` are the addresses of arrays, and ``distance`` and ``rule`` those of an author's
     compiled functions. With a ``radius``, means are scaled to that length. ``tile_bytes`` is the size of a value in
@@ -24,6 +25,7 @@ class Method(NamedTuple):
 
     label: int
     add_centers: int
+    cover: int
     cost: int
     center: int
     params: int
@@ -93,9 +95,10 @@ class Batch(NamedTuple):
     scratch: Array
 
 
+@cache
 def example(dtype: Any, sparse: bool) -> Problem:
     """A problem of the types that ``load`` gives for rows of this dtype."""
-    floats, ints, method = np.empty(0), np.empty(0, np.int32), Method._make([0] * 11 + [0.0] * 2)
+    floats, ints, method = np.empty(0), np.empty(0, np.int32), Method._make([0] * 12 + [0.0] * 2)
     table: Table = Dense(np.empty((0, 0), dtype), floats, floats, 0, 0)
     table, words = Sparse(np.empty(0, dtype), ints, ints, *table[1:]) if sparse else table, np.empty(0, np.intp)
     return Problem(
@@ -204,6 +207,6 @@ def load(team: Team, batch: Batch, item: int, worker: int, capacity: int, method
         team,
     )
     mark = arena[0]
-    call_linked(method.label, 0, problem)
+    call_linked(method.label, 0, 0, problem)
     arena[0] = mark
     return b, first_row, problem

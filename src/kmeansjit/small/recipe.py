@@ -16,6 +16,7 @@ from kmeansjit.costs import CompiledMetric
 from kmeansjit.costs.terms import ROUGH_SQUARED, term_cost
 from kmeansjit.data.table import CHUNK, NOTHING, Table
 from kmeansjit.seeding.nearest import NODE_ROWS
+from kmeansjit.seeding.tiled import cover_task
 from kmeansjit.small import pieces
 from kmeansjit.small.cycles import USUAL_ITERATIONS, iteration_cycles, row_cycles
 from kmeansjit.small.lloyd import LISTED_MOVES
@@ -65,26 +66,35 @@ def idle_settings(k: int, n_trials: int, method: Method) -> Settings:
     return Settings(k, 1, n_trials, idle, idle, 0, 0, 0.0, True, 1, method, 0)
 
 
+def _seeding_of(compiled: CompiledMetric, form: Op, dtype: Any, seeding: Op | None) -> tuple[int, int]:
+    """``add_centers`` and ``cover``. Euclidean tiles are float32, so one form of them serves both dtypes."""
+    if seeding is not pieces.add_centers:
+        return _linked(seeding, (), (EITHER, False), 0, 0) if seeding else 0, 0
+    if form is pieces.euclidean_form:
+        cost, tiles = term_cost(ROUGH_SQUARED).of_tile, np.empty((0, 0, 0), np.float32)
+        return _linked(seeding, (form,), (EITHER, False), 0, 0), cover_task(cost, tiles, 0, tiles.dtype, NOTHING)
+    rows = example(dtype, True).table if compiled.sparse else np.empty((0, 0, 0), dtype)
+    cover = cover_task(compiled.cost.of_tile, rows, 0, compiled.dtype, compiled.params)
+    return _linked(seeding, (form,), (dtype, compiled.sparse), 0, 0), cover
+
+
 def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding: Op | None) -> Method:
     """For rows of this float dtype. It points into ``compiled`` and ``center``, which must outlive it."""
-    params, distance, cost = compiled.params, 0, 0
-    kind, either = (dtype, compiled.sparse), (EITHER, compiled.sparse)
-    seeded = either if compiled.euclidean and not compiled.sparse else kind
+    params, distance, cost, kind = compiled.params, 0, 0, (dtype, compiled.sparse)
     if compiled.sparse:
-        ops, label = (pieces.sparse_form, compiled.cost.of_tile), _linked(pieces.label_sparse_rows, (), kind)
+        form, label = pieces.sparse_form, _linked(pieces.label_sparse_rows, (), kind)
     elif compiled.euclidean:
-        ops = pieces.euclidean_form, term_cost(ROUGH_SQUARED).of_tile
-        label = _linked(pieces.label_by_screen, (), kind)
+        form, label = pieces.euclidean_form, _linked(pieces.label_by_screen, (), kind)
     else:
-        ops = pieces.whole_row_form if compiled.whole_rows else pieces.term_form, compiled.cost.of_tile
+        form = pieces.whole_row_form if compiled.whole_rows else pieces.term_form
         params, distance = params[:2] if compiled.whole_rows else (params, 0)
-        label = _linked(pieces.label_directly, ops, kind)
-        cost = _linked(pieces.cost_of_pair, (ops[0], compiled.cost.of_row), kind, 1, 1, 1)
+        label = _linked(pieces.label_directly, (form, compiled.cost.of_tile), kind)
+        cost = _linked(pieces.cost_of_pair, (form, compiled.cost.of_row), kind, 1, 1, 1)
     return Method(
         label,
-        _linked(seeding, ops * (seeding is pieces.add_centers), seeded, 0, 0) if seeding else 0,
+        *_seeding_of(compiled, form, dtype, seeding),
         cost,
-        _linked(center.piece, (), either, 2) if center.piece else 0,
+        _linked(center.piece, (), (EITHER, compiled.sparse), 2) if center.piece else 0,
         *(params.ctypes.data if params.size else 0, params.size, distance),
         *(center.params.ctypes.data if center.params.size else 0, center.params.size, center.function[0]),
         0 if compiled.sparse else 4 if compiled.euclidean else np.dtype(dtype).itemsize,
@@ -95,7 +105,7 @@ def method_of(compiled: CompiledMetric, center: CenterForm, dtype: Any, seeding:
 
 def team_words(n_workers: int, d: int, k: int) -> int:
     """The scratch memory of a team's workers."""
-    return n_workers * (LANES * (d + 4) + k + LISTED_MOVES + 2 * CHUNK)
+    return n_workers * (LANES * (d + 4) + 2 * k + LISTED_MOVES + 2 * CHUNK)
 
 
 class Recipe:
@@ -125,7 +135,7 @@ class Recipe:
         in_parts = 14 * max(d, CHUNK) / VALUES_PER_SUM
         row_bytes = d * method.tile_bytes + in_parts + 8 + 8 * bool(method.cost) + passing
         self._row_words = row_bytes / 8 + n_trials / NODE_ROWS
-        by_center = (k + depth + 4) * (7 * (d + CHUNK) + 32 + n_trials)
+        by_center = (k + depth + 4) * (7 * (d + CHUNK) + 34 + n_trials)
         padding = self._row_words * LANES + 2.5 * NODE_ROWS + LISTED_MOVES + 768
         self._rows_alone = 0 if compiled.sparse else PARALLEL_CYCLES / row_cycles(compiled, d, k)
         self._most_listed = k + depth + 2 * n_trials

@@ -101,7 +101,7 @@ def refine(stop: Op, clusters: Clusters, settings: Settings, inertia: float) -> 
         elif halving:
             _halve_costliest(clusters, k, depth, costs)
         else:
-            call_linked(problem.method.add_centers, k_now, problem, k, 1 if idle > 1 else max(settings.n_trials, 2))
+            call_linked(problem.method.add_centers, k_now, 0, problem, k, 1 if idle > 1 else max(settings.n_trials, 2))
         arena[0] = mark
         if k_now > k:
             lloyd(stop, clusters, k_now, rough, unrecorded)

@@ -99,7 +99,7 @@ def _search(stop: Op, clusters: Clusters, settings: Settings, start: Array, hist
         if settings.n_trials < 0:
             simd.copy_into(centers, start)
         else:
-            call_linked(problem.method.add_centers, k, problem, 0, settings.n_trials)
+            call_linked(problem.method.add_centers, k, 0, problem, 0, settings.n_trials)
             arena[0] = mark
         if centers[0, 0] != centers[0, 0]:
             return Ending(np.nan, 0, 0)
@@ -157,7 +157,8 @@ def _fit(stop: Op, clusters: Clusters, settings: Settings, start: Array, history
 @helper
 def fit_loaded(
     stop: Op,
-    _: int,
+    item: int,
+    worker: int,
     problem: Problem,
     settings: Settings,
     start: Array,
@@ -190,7 +191,7 @@ def fit_problems(
         words, line = out.histories.shape[1], settings.history_width
         history = simd.span(out.histories, item * words, words // line, line)
         labels = simd.span(out.labels, min(first, len(out.labels)), min(problem.table.n, len(out.labels)))
-        call_linked(settings.loop, 0, problem, settings, start, history, summary, labels, status)
+        call_linked(settings.loop, 0, 0, problem, settings, start, history, summary, labels, status)
     if summary[INERTIA] < np.inf:
         for rank in range(k):
             center = simd.span(problem.centers, problem.picks[rank] * d, d)
@@ -206,7 +207,7 @@ def label_problems(item: int, worker: int, team: Team, batch: Batch, k: int, met
     simd.copy_into(problem.centers, simd.span(batch.starts, b * problem.centers.size, problem.centers.size))
     simd.fill(problem.labels, -1)
     if problem.scaling.scale > 0:
-        call_linked(method.label, k, problem)
+        call_linked(method.label, k, 0, problem)
     simd.copy_into(simd.span(labels, first, problem.table.n), problem.labels)
 
 
@@ -227,7 +228,7 @@ def seed_problem(
     simd.fill(out, -1)
     if problem.scaling.scale > 0:
         seed_random(problem.random, seed, 0)
-        call_linked(method.add_centers, len(out), problem, 0, n_trials)
+        call_linked(method.add_centers, len(out), 0, problem, 0, n_trials)
         inertia = problem.costs[0] / (problem.scaling.scale * problem.scaling.scale)
         if 0 < problem.costs[0] < _LARGEST_SEEDED * weight and not _too_fine(problem, len(out), inertia, weight):
             simd.copy_into(out, problem.labels)

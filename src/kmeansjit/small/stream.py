@@ -127,7 +127,7 @@ def _move_starved(table: Table, stream: Stream, arena: Array) -> None:
 def _step_dense(item: int, worker: int, team: Team, batch: Batch, method: Method, stream: Stream) -> None:
     _, _, problem = load(team, batch, 0, 0, len(stream.centers), method)
     simd.copy_into(problem.centers, stream.centers)
-    call_linked(method.label, len(stream.centers), problem)
+    call_linked(method.label, len(stream.centers), 0, problem)
     stream.report[1, 0] = np.nan
     for i in range(problem.table.n):
         if problem.labels[i] < 0:

@@ -13,7 +13,6 @@ from kmeansjit.compiler.intrinsics.op import Definition, Op, op
 from kmeansjit.compiler.intrinsics.vector import call
 
 _WORD = cgutils.intp_t
-_LINK = ir.FunctionType(ir.VoidType(), [_WORD] * 2)
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 4)
 _TEAM = ir.FunctionType(_WORD, [_WORD] * 9)
 
@@ -45,12 +44,19 @@ def clock_second() -> Definition:
     return types.intp, lambda _, builder: _second(builder)
 
 
-def _task(context: Any, module: Any, job_type: Any, body: Op, ops: Sequence[Any], args: Any) -> Any:
+def _job(context: Any, builder: Any, args: Any, values: Any) -> Any:
+    """The address of a task's arguments."""
+    contents = context.make_tuple(builder, types.Tuple(args), values)
+    return builder.ptrtoint(cgutils.alloca_once_value(builder, contents), _WORD)
+
+
+def _task(context: Any, module: Any, body: Op, ops: Sequence[Any], args: Any) -> Any:
     """``task(job, worker, start, stop)`` runs the body on those items. ``job`` points to its arguments."""
     task = ir.Function(module, _TASK, module.get_unique_name("task"))
     task.linkage = "internal"
     task.attributes.add("noinline")
     (job, worker, start, stop), builder = task.args, ir.IRBuilder(task.append_basic_block())
+    job_type = context.get_value_type(types.Tuple(args))
     values = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(job, job_type.as_pointer())), len(args))
     _, emit = body.define(*ops, types.intp, types.intp, *args)
     with cgutils.for_range(builder, stop, start) as loop:
@@ -76,7 +82,7 @@ def launcher(body: Op, ops: Sequence[Op]) -> Op:
         def emit(context: Any, builder: Any, team: Any, *rest: Any) -> Any:
             (*numbers, values), (first, count, stride), began = rest, rest[3:6], _second(builder)
             job = builder.ptrtoint(cgutils.alloca_once_value(builder, values), _WORD)
-            task = _task(context, builder.module, values.type, body, kinds, given[-1])
+            task = _task(context, builder.module, body, kinds, list(given[-1]))
             done = cgutils.alloca_once_value(builder, first)
             with builder.if_else(cgutils.is_null(builder, team)) as (alone, together):
                 with alone:
@@ -103,16 +109,20 @@ def launcher(body: Op, ops: Sequence[Op]) -> Op:
 def share(team: Any, count: Any, stride: Any, kernel: Any, *rest: Any) -> Definition:
     """From compiled code, run ``kernel(*ops, item, worker, *args)`` for ``count`` items on a ``Team``.
 
-    ``rest`` has the ops, and then the arguments. A worker claims ``stride`` items at a time.
+    ``rest`` has the ops, and then the arguments. A worker claims ``stride`` items at a time. ``kernel`` may also be an
+    address from ``linked``, which has its ops already.
     """
-    body, n_ops = kernel.templates[0].key, sum(isinstance(kind, types.Function) for kind in rest)
+    n_ops = sum(isinstance(kind, types.Function) for kind in rest)
     ops, args = rest[:n_ops], [types.unliteral(kind) for kind in rest[n_ops:]]
-    body.define(*ops, types.intp, types.intp, *args)
+    if body := isinstance(kernel, types.Function) and kernel.templates[0].key:
+        body.define(*ops, types.intp, types.intp, *args)
 
-    def emit(context: Any, builder: Any, crew: Any, n_items: Any, size: Any, _: Any, *values: Any) -> None:
-        (address, ranges, n_workers), packed = cgutils.unpack_tuple(builder, crew, 3), values[n_ops:]
-        place = cgutils.alloca_once_value(builder, contents := context.make_tuple(builder, types.Tuple(args), packed))
-        job, task = builder.ptrtoint(place, _WORD), _task(context, builder.module, contents.type, body, ops, args)
+    def emit(context: Any, builder: Any, crew: Any, n_items: Any, size: Any, link: Any, *values: Any) -> None:
+        (address, ranges, n_workers), job = (
+            cgutils.unpack_tuple(builder, crew, 3),
+            _job(context, builder, args, values[n_ops:]),
+        )
+        task = _task(context, builder.module, body, ops, args) if body else builder.inttoptr(link, _TASK.as_pointer())
         zero, staffed = _WORD(0), builder.icmp_signed(">", n_workers, _WORD(1))
         with builder.if_else(builder.and_(staffed, builder.icmp_signed(">", n_items, size))) as (together, alone):
             with together:
@@ -124,32 +134,24 @@ def share(team: Any, count: Any, stride: Any, kernel: Any, *rest: Any) -> Defini
 
 
 def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...]) -> Op:
-    """An op that returns the address of ``link(item, arguments)``, for ``call_linked``."""
+    """An op that returns the address of the body's task, for ``call_linked`` and ``share``."""
 
     def emit(context: Any, builder: Any) -> Any:
-        link = ir.Function(builder.module, _LINK, "link")
-        link.linkage = "internal"
-        inner, packed = ir.IRBuilder(link.append_basic_block()), context.get_value_type(types.Tuple(args))
-        values = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(link.args[1], packed.as_pointer())), len(args))
-        emit_body = body.define(*kinds)[1]
-        emit_body(context, inner, *[context.get_dummy_value()] * len(ops), link.args[0], *values)
-        inner.ret_void()
-        return builder.ptrtoint(link, _WORD)
+        return builder.ptrtoint(_task(context, builder.module, body, [one._numba_type_ for one in ops], args), _WORD)
 
-    kinds = *(one._numba_type_ for one in ops), types.intp, *args
     return Op(lambda: (types.intp, emit), None)
 
 
 @op
-def call_linked(address: Any, item: Any, *args: Any) -> Definition:
-    """Run the function at an address from ``linked``. The arguments must have the types that it was linked for.
+def call_linked(address: Any, item: Any, worker: Any, *args: Any) -> Definition:
+    """Run one item of the kernel at an address from ``linked``, with arguments of the types that it was linked for.
 
     An array that is of float32 or float64 may be taken as one of ``EITHER``, and the other way round.
     """
 
-    def emit(context: Any, builder: Any, function: Any, number: Any, *values: Any) -> None:
-        place = cgutils.alloca_once_value(builder, context.make_tuple(builder, types.Tuple(args), values))
-        builder.call(builder.inttoptr(function, _LINK.as_pointer()), [number, builder.ptrtoint(place, _WORD)])
+    def emit(context: Any, builder: Any, link: Any, number: Any, own: Any, *values: Any) -> None:
+        task, job = builder.inttoptr(link, _TASK.as_pointer()), _job(context, builder, args, values)
+        builder.call(task, [job, own, number, builder.add(number, _WORD(1))])
 
     return types.none, emit
 

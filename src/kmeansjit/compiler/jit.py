@@ -58,18 +58,19 @@ def _compiled(entry: Any, key: str | None) -> Any:
 _linked: dict[Any, Any] = {}
 
 
-def linked(body: Op, ops: tuple[Op, ...], *examples: Any) -> int:
+def linked(body: Op, ops: tuple[Op, ...], *examples: Any, shared: bool = False) -> int:
     """Compile ``body(*ops, item, worker, *args)`` on its own, for arguments like these, and return its address.
 
-    A kernel that reaches it through ``call_linked`` or ``share`` need not be compiled again for other ops.
+    A kernel that reaches it through ``call_linked``, or if ``shared`` through ``share``, need not be compiled again
+    for other ops.
     """
-    if (known := (body, ops, args := tuple(map(typeof, examples)))) not in _linked:
-        link = linker(body, ops, args)
+    if (known := (body, ops, shared, args := tuple(map(typeof, examples)))) not in _linked:
+        link = linker(body, ops, args, not shared)
 
         def entry() -> int:
             return link()
 
-        _linked[known] = _compiled(entry, _key(f"{body.key}{args}", ops))
+        _linked[known] = _compiled(entry, _key(f"{body.key}{args}{shared}", ops))
     return _linked[known]()
 
 

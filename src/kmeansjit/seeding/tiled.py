@@ -161,7 +161,8 @@ def cover_task(cost: Op, tiles: Any, boxes: Boxes | int, dtype: np.dtype[Any], p
         ints, values, matrix = np.empty(0, np.int32), np.empty((0, 0), dtype), np.empty((0, 0))
         nearest = NearestCosts._make(np.empty((len(NearestCosts._fields), 0)))
         sweep = Sweep(0, tiles, boxes, nearest, ints, ints.reshape(0, 0, 0), values, ints, 0, False)
-        _cover_tasks[key] = linked(_cover_tiles, (cost,), sweep, Centers(values, matrix, params), False, matrix)
+        centers = Centers(values, matrix, params)
+        _cover_tasks[key] = linked(_cover_tiles, (cost,), sweep, centers, False, matrix, shared=True)
     return _cover_tasks[key]
 
 

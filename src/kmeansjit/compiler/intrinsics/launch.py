@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from llvmlite import ir
@@ -50,8 +51,11 @@ def _job(context: Any, builder: Any, args: Any, values: Any) -> Any:
     return builder.ptrtoint(cgutils.alloca_once_value(builder, contents), _WORD)
 
 
-def _task(context: Any, module: Any, body: Op, ops: Sequence[Any], args: Any) -> Any:
-    """``task(job, worker, start, stop)`` runs the body on those items. ``job`` points to its arguments."""
+def _task(context: Any, module: Any, body: Op, ops: Sequence[Any], args: Any, single: bool = False) -> Any:
+    """``task(job, worker, start, stop)`` runs the body on those items. ``job`` points to its arguments.
+
+    A ``single`` task runs ``start`` alone. Around a loop, LLVM copies all arguments first, which tiny fits feel.
+    """
     task = ir.Function(module, _TASK, module.get_unique_name("task"))
     task.linkage = "internal"
     task.attributes.add("noinline")
@@ -59,8 +63,10 @@ def _task(context: Any, module: Any, body: Op, ops: Sequence[Any], args: Any) ->
     job_type = context.get_value_type(types.Tuple(args))
     values = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(job, job_type.as_pointer())), len(args))
     _, emit = body.define(*ops, types.intp, types.intp, *args)
-    with cgutils.for_range(builder, stop, start) as loop:
-        emit(context, builder, *[context.get_dummy_value()] * len(ops), loop.index, worker, *values)
+    with nullcontext() if single else cgutils.for_range(builder, stop, start) as loop:
+        emit(
+            context, builder, *[context.get_dummy_value()] * len(ops), start if single else loop.index, worker, *values
+        )
     builder.ret_void()
     return task
 
@@ -133,11 +139,13 @@ def share(team: Any, count: Any, stride: Any, kernel: Any, *rest: Any) -> Defini
     return types.none, emit
 
 
-def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...]) -> Op:
-    """An op that returns the address of the body's task, for ``call_linked`` and ``share``."""
+def linker(body: Op, ops: Sequence[Op], args: tuple[types.Type, ...], single: bool) -> Op:
+    """An op that returns the address of the body's task, for ``call_linked``, and unless ``single`` for ``share``."""
 
     def emit(context: Any, builder: Any) -> Any:
-        return builder.ptrtoint(_task(context, builder.module, body, [one._numba_type_ for one in ops], args), _WORD)
+        return builder.ptrtoint(
+            _task(context, builder.module, body, [one._numba_type_ for one in ops], args, single), _WORD
+        )
 
     return Op(lambda: (types.intp, emit), None)
 

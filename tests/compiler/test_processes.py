@@ -181,6 +181,21 @@ def test_an_engine_is_compiled_once_it_pays_back_and_changes_no_bit():
     """)
 
 
+def test_another_dtype_or_metric_shares_the_small_loop():
+    run("""
+        from kmeansjit.compiler import jit
+        def linked_by(dtype, metric):
+            before = set(jit._linked)
+            kmeansjit.kmeans(X[:200].astype(dtype), 3, metric=metric)
+            return {body.key.partition("(")[0].rpartition(".")[2] for body, *_ in set(jit._linked) - before}
+        assert {"fit_loaded", "add_centers"} < linked_by("f8", "euclidean")
+        assert linked_by("f4", "euclidean") == {"label_by_screen"}
+        linked_by("f8", "manhattan")
+        own = kmeansjit.Metric(term=lambda x, c: abs(x - c) / 3, center="median")
+        assert linked_by("f8", own) == {"label_directly", "cost_of_pair", "_cover_tiles"}
+    """)
+
+
 def test_warming_spares_a_later_process_any_compiling():
     run("from kmeansjit.__main__ import main; assert main(['warm', '--dtype', 'float64']) == 0")
     code = "check(kmeansjit.kmeans(X, 30, random_state=0)); check(kmeansjit.kmeans(X[:500], 4, random_state=0))"
@@ -291,6 +306,9 @@ def test_ctrl_c_ends_seeding_and_a_center_function_that_would_take_hours():
         for call in (
             lambda rows: kmeansjit.kmeans_plusplus(rows, 2, n_local_trials=9, metric=by_rows),
             lambda rows: kmeansjit.kmeans(rows, 1, init=rows[:1], max_iter=1, metric=by_center),
+            lambda rows: kmeansjit.kmeans(rows[:99], 1, init=rows[:1], max_iter=1, metric=by_center),
+            lambda rows: kmeansjit.kmeans(rows[:99], 1, init=rows[:1], stop=lambda _: True, metric=by_center),
+            lambda rows: kmeansjit.kmeans_many([rows[:99]], 1, init=rows[:1], max_iter=1, metric=by_center),
         ):
             call(rows)
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -6,8 +6,10 @@ from numpy.testing import assert_array_equal
 
 from kmeansjit.compiler import team, threads
 from kmeansjit.data.arrays import as_matrix
+from kmeansjit.data.deduplicate import equal_rows
 from kmeansjit.data.ordering import grouped_by
 from kmeansjit.data.subsets import gathered, spread
+from kmeansjit.data.table import dense
 
 RNG = np.random.default_rng(0)
 
@@ -46,3 +48,10 @@ def test_only_items_that_would_be_waited_for_get_all_threads():
     assert threads.count_oversized([100, 40, *[1] * 60], 8) == 2
     assert threads.count_oversized([5] * 16, 8) == 0
     assert threads.count_oversized([5, 5], 8) == 2
+
+
+def test_equal_rows_are_found_after_millions_of_distinct_ones():
+    values = np.append(np.arange(4_500_000.0), np.tile([-1.0, -2.0], 500))[:, None]
+    distinct = equal_rows(dense(values), len(values))
+    assert distinct.counts[0] == 4_500_002
+    assert_array_equal(distinct.repeats[distinct.places[-1000:]], 500)

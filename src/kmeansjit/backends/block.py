@@ -1,6 +1,7 @@
 """One table under assignment: its engine, its labels and its running sums."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ _SUSPECT_COST = 1e200
 """A value past the largest allowed is at least its own rounding away from a center, and that squared is more."""
 _WATCHED_VALUES = 1 << 21
 """An iterative center of a larger cluster can take a second, in which no kernel can pause."""
+_QUICK_SECONDS = 0.1
 _MATRIX_SIZE = 1 << 16
 """Costs held at a time, to stay in cache."""
 
@@ -75,6 +77,7 @@ class AssignedBlock:
     """The highest cost of a row that is not trimmed."""
     latest_means: Floats = np.empty((0, 0))
     _scratch: Floats = np.empty((0, 0))
+    _was_quick = False
     report: Floats
     """Rows ``COUNT``, ``WEIGHT`` and ``COST``, by cluster."""
 
@@ -207,8 +210,11 @@ class AssignedBlock:
         in_threads(find, (np.diff(starts) * (3 * table.d * self._compiled.feature_work)).tolist())
         return found
 
-    def call_on_clusters(self, function: tuple[int, Any], params: Floats, centers: Floats) -> Floats:
-        """``map_clusters`` for a function from ``center_function``, with no Python between clusters."""
+    def call_on_clusters(self, function: tuple[int, Any], params: Floats, centers: Floats, authored: bool) -> Floats:
+        """``map_clusters`` for a function from ``center_function``, with no Python between clusters.
+
+        An ``authored`` one may take any time, so it is watched for Ctrl-C unless its last call was quick.
+        """
         table, found = self.engine.table, np.array(centers, float, order="C")
         order, starts = grouped_by(self.labels, len(centers))
         largest = max(int((starts[1:] - starts[:-1]).max()), 1)
@@ -220,7 +226,9 @@ class AssignedBlock:
         def call() -> None:
             call_on_cluster(len(found), n_workers, table, order, starts, function[0], params, scratch, found)
 
-        interruptibly(call) if largest * table.d > _WATCHED_VALUES else call()
+        began, long = time.monotonic(), largest * table.d > _WATCHED_VALUES or (authored and not self._was_quick)
+        interruptibly(call) if long else call()
+        self._was_quick = time.monotonic() < began + _QUICK_SECONDS
         return found
 
     def _cost_matrix(self, rows: Floats, centers: Floats) -> Floats:

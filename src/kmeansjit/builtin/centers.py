@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from kmeansjit.backends.block import AssignedBlock
 from kmeansjit.builtin import minimizers
+from kmeansjit.compiler import interruptibly
 from kmeansjit.compiler.authored import center_function, explained, routine
 from kmeansjit.compiler.buffers import frozen, sealed
 from kmeansjit.contracts import Block, CenterRule, Floats, Metric
@@ -115,7 +116,7 @@ class Compiled(_WholeClusters):
         return _for_gaps(self.function, np.ndim(metric.center_params) == 2)
 
     @property
-    def _is_authored(self) -> bool:
+    def is_authored(self) -> bool:
         return getattr(self.function, "__module__", "") != minimizers.__name__
 
     def by_address(self, metric: Metric) -> tuple[tuple[int, Any], Floats]:
@@ -124,18 +125,20 @@ class Compiled(_WholeClusters):
         params = np.array(0 if given is None else given, float, order="C", ndmin=1)
         if n_args > 3 + (given is not None):
             return (0, None), params
-        return center_function(self.function, n_args, params, self._is_authored), params
+        return center_function(self.function, n_args, params, self.is_authored), params
 
     def accumulate(self, block: Block, centers: Floats) -> Floats:
         if isinstance(block, AssignedBlock):
             function, values = self.by_address(block.metric)
-            if function[0] and np.isfinite(found := block.call_on_clusters(function, values, centers)).all():
-                return found
+            if function[0]:
+                found = block.call_on_clusters(function, values, centers, self.is_authored)
+                if np.isfinite(found).all():
+                    return found
         return self._from_python(block, centers)
 
     def _from_python(self, block: Block, centers: Floats) -> Floats:
         """Slower, but it can say what went wrong."""
-        compiled = routine(self.function, checked=self._is_authored)
+        compiled = routine(self.function, checked=self.is_authored)
         name, params = self.function.__name__, block.metric.center_params
         extra = () if params is None else (np.array(params, float, order="C", ndmin=1),)
 
@@ -149,7 +152,7 @@ class Compiled(_WholeClusters):
                 raise ValueError(f"the center function {name!r} must return {centers.shape[1]} finite numbers: {found}")
             return found
 
-        return block.map_clusters(center, centers)
+        return interruptibly(partial(block.map_clusters, center, centers))
 
 
 class _PresentMean(Compiled):

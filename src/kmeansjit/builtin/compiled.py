@@ -36,7 +36,7 @@ def _center_form(compiled: CompiledMetric) -> CenterForm | None:
     if not isinstance(rule, centers.Compiled):
         return None
     function, params = rule.by_address(compiled.metric)
-    return CenterForm(0.0, pieces.call_center_function, function, params) if function[0] else None
+    return CenterForm(0.0, pieces.call_center_function, function, params, rule.is_authored) if function[0] else None
 
 
 def _n_trials(seeder: Seeder, k: int) -> int | None:

@@ -1,10 +1,11 @@
 """How many threads a call may use."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
 
@@ -19,7 +20,7 @@ POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS
 """It follows CPU affinity."""
 _TOLERATED_WAIT = 1.7
 """Threads that share one item do not scale perfectly either."""
-_WAITING_SECONDS = 0.2
+_WAITING_SECONDS = 0.1
 """On Windows, a wait with no end hears no Ctrl-C."""
 
 _limit: ContextVar[int | None] = ContextVar("n_threads", default=None)
@@ -120,21 +121,33 @@ def in_threads(function: Callable[[int], None], cycles: Sequence[float]) -> None
         _in_pool(function, items[n_first:], min(n_workers, len(items) - n_first))
 
 
-def interruptibly(function: Callable[[], None]) -> None:
-    """For compiled code that cannot pause. Ctrl-C ends the wait, and leaves it to finish unseen on its own thread."""
-    done: Future[None] = Future()
+def interruptibly[Found](function: Callable[[], Found], meanwhile: Callable[[], None] = lambda: None) -> Found:
+    """For compiled code that cannot pause. It runs on a thread of its own, while this one calls ``meanwhile`` often.
+
+    Ctrl-C ends the wait, and leaves that thread to go on unseen until a kernel next pauses.
+    """
+    done, waiting, outer = Future[Found](), True, watcher.get()
+
+    def watch(share: float) -> None:
+        if not waiting:
+            raise CancelledError
+        if outer:
+            outer(share)
 
     def run() -> None:
         try:
-            function()
-            done.set_result(None)
+            watcher.set(watch)
+            done.set_result(function())
         except BaseException as error:
             done.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    while not wait([done], _WAITING_SECONDS).done:
-        pass
-    done.result()
+    try:
+        threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+        while not wait([done], _WAITING_SECONDS).done:
+            meanwhile()
+    finally:
+        waiting = False
+    return done.result()
 
 
 def count_oversized(sizes: Sequence[float], n_workers: int) -> int:
@@ -156,4 +169,4 @@ def _in_pool(function: Callable[[int], None], items: list[int], n_workers: int) 
                 watch(count / len(items))
                 told = time.monotonic()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)

@@ -17,7 +17,7 @@ from kmeansjit.contracts import Floats, Indices
 BALANCED, PAUSED, STUCK, ASKING = range(4)
 OUTCOME, SOURCE, N_SEEN, N_ASKED, SINK, N_LACKING, WORK = range(7)
 """Places in ``Search.state``. ``N_ASKED`` counts the rows that this search has asked about."""
-_LEAST_ASKED, _MOST_WORK = 4, 10**7
+_LEAST_ASKED, _MOST_WORK = 4, 10**6
 """Rows that are asked about at a time, at first; and rows that are visited before Ctrl-C gets to be heard."""
 
 
@@ -171,6 +171,7 @@ def _augment(search: Search, flow: Flow, lists: Lists, labels: Array) -> None:
         flow.prices[b] -= limit
     for i in range(len(labels)):
         lists.bounds[i] -= limit
+    state[WORK] += len(labels) // 64
 
 
 @kernel

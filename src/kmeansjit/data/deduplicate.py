@@ -1,11 +1,12 @@
 """Finds equal rows by hashing, so that one weighted row can stand for them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import Array, helper, kernel, simd, workers_for
+from kmeansjit.compiler import Array, helper, interruptibly, kernel, simd, workers_for
 from kmeansjit.compiler.buffers import frozen
 from kmeansjit.contracts import Floats, Indices
 from kmeansjit.data.ordering import grouped_by
@@ -15,10 +16,12 @@ from kmeansjit.data.table import NOTHING, Dense, Table, weight_of
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_PROBES = 16
 """A row that meets this many others stays unmerged, so that no input makes hashing slow."""
-_MOST_SLOTS, _SINGLE = 1 << 20, np.empty(0, np.int32)
+_SINGLE = np.empty(0, np.int32)
+_WATCHED_ROWS = 1 << 22
+"""A longer part can take a second, in which no kernel can pause."""
 _AHEAD = 12
 """Rows between asking for a table entry and needing it."""
-_LEAST_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 16, 64
+_LEAST_PART_ROWS, _USUAL_PART_ROWS, _MOST_PARTS, _BUCKETS = 1 << 16, 1 << 19, 16, 64
 """More parts leave more to the second merge: on a photo and two cores, 32 took a tenth longer in all."""
 
 
@@ -110,8 +113,9 @@ def equal_rows(table: Table, n_distinct: float, starts: Any = None, copies: Any 
     weights = np.empty(len(table.weights))
     firsts, repeats, places = (np.empty(n, np.int32) for _ in range(3))
     distinct = DistinctRows(firsts, weights, repeats, places, np.empty(n_parts, np.intp), starts)
-    slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, longest, _MOST_SLOTS / 2)).bit_length()), np.int32)
-    deduplicate_rows(n_parts, n_workers, table, copies, distinct, slots)
+    slots = np.empty((n_workers, 1 << int(min(8 * n_distinct, longest)).bit_length()), np.int32)
+    run = partial(deduplicate_rows, n_parts, n_workers, table, copies, distinct, slots)
+    interruptibly(run) if longest > _WATCHED_ROWS else run()
     return distinct
 
 
@@ -145,7 +149,7 @@ def _merged(table: Table, n_distinct: float, starts: Indices, copies: Indices = 
 
 def merged_in_parts(table: Table, n_distinct: float) -> Merged:
     """Each part of the rows alone, in cache. Equal rows of different parts stay apart."""
-    n_parts = max(min(table.n // _LEAST_PART_ROWS, _MOST_PARTS), table.n * 2 // _MOST_SLOTS, 1)
+    n_parts = max(min(table.n // _LEAST_PART_ROWS, _MOST_PARTS), table.n // _USUAL_PART_ROWS, 1)
     return _merged(table, n_distinct, np.arange(n_parts + 1) * table.n // n_parts)
 
 

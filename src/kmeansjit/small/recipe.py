@@ -1,14 +1,12 @@
 """Runs the compiled loop: links a metric's pieces to it, and owns its memory."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextvars import copy_context
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansjit.compiler import ALONE, LANES, Kernel, Op, linked, workers_for
+from kmeansjit.compiler import ALONE, LANES, Kernel, Op, interruptibly, linked, workers_for
 from kmeansjit.compiler.intrinsics.memory import EITHER
 from kmeansjit.compiler.threads import PARALLEL_CYCLES, count_oversized
 from kmeansjit.contracts import Floats, Indices
@@ -28,7 +26,7 @@ from kmeansjit.update.sums import VALUES_PER_SUM
 NO_SPANS, _NO_STATUS = np.empty((0, 5), np.intp), np.empty(0, np.intp)
 _LONGEST_RUN = 2000
 """Iterations. A run that goes on for longer is left to the driver, where Ctrl-C is heard."""
-_WATCHED_CYCLES, _WATCHING_SECONDS = 1e9, 0.1
+_WATCHED_CYCLES = 1e9
 """Work of more cycles is watched from another thread, which shows progress and hears Ctrl-C."""
 
 _pinned: dict[Any, Callable[..., Any]] = {}
@@ -37,13 +35,15 @@ _pinned: dict[Any, Callable[..., Any]] = {}
 class CenterForm(NamedTuple):
     """A center rule in compiled form: means, or what a ``piece`` makes of those or of each cluster.
 
-    ``function`` is the address of an author's center function, and what keeps it alive.
+    ``function`` is the address of an author's center function, and what keeps it alive. If it is not
+    built in but ``authored``, nothing bounds its time.
     """
 
     radius: float = 0.0
     piece: Op | None = None
     function: tuple[int, Any] = 0, None
     params: Floats = NOTHING
+    authored: bool = False
 
 
 @lru_cache(1024)
@@ -122,7 +122,7 @@ class Recipe:
         d: int,
     ) -> None:
         self.kernel, self.rules, self.compiled, self._center = kernel, rules, compiled, center
-        self.dtype, self.d = dtype, d
+        self.dtype, self.d, self._unbounded = dtype, d, compiled.whole_rows or center.authored
         (k, _, n_trials, schedule, _, depth, *_, self.line, method, _), n_trials = settings, max(settings.n_trials, 2)
         self.settings = settings._replace(schedule=schedule._replace(max_iter=min(schedule.max_iter, _LONGEST_RUN)))
         self.k, self.width, self._max_iter = k, HEADER + 4 * k + d * (not compiled.sparse), schedule.max_iter
@@ -173,7 +173,10 @@ class Recipe:
             )
             batch = Batch(table, NO_SPANS, start, self.scratch(1, n, words, spare=spare))
             inputs = batch, seed, self.settings, out, _NO_STATUS
-            if n_workers > 1:
+            if self._unbounded:
+                status = np.zeros(2, np.intp)
+                _watch(partial(self.kernel.lead, n_workers, *inputs[:-1], status), status, None, True)
+            elif n_workers > 1:
                 self.kernel.lead(n_workers, *inputs)
             elif (pinned := _pinned.get(kind := (self.kernel, type(table), table.values.dtype))) is not None:
                 pinned(*inputs)
@@ -229,7 +232,12 @@ class Recipe:
             batch, cycles = self.batch_of(table, spans, starts, n_passes, words)
             out = out._replace(histories=np.empty((len(spans), words)))
             status = np.zeros(1 + len(batch.scratch), np.intp)
-            _watch(partial(self._run, batch, seed, out, status), status, advance, cycles > _WATCHED_CYCLES)
+            _watch(
+                partial(self._run, batch, seed, out, status),
+                status,
+                advance,
+                self._unbounded or cycles > _WATCHED_CYCLES,
+            )
             histories |= zip(spans[:, 0].tolist(), out.histories, strict=True)
             n_iter = out.summaries[spans[:, 0], N_ITER]
             if n_iter.max() < min(words // self.line + 1, _LONGEST_RUN):
@@ -243,17 +251,16 @@ class Recipe:
 
 def _watch(run: Callable[[], None], status: Indices, advance: Callable[[int], None] | None, long: bool) -> None:
     """Kernels hear no Ctrl-C, so a long one runs beside this thread, which can cancel it."""
-    if not long:
-        run()
-        return advance and advance(int(status.sum()))
-    with ThreadPoolExecutor(1) as pool:
-        future, shown = pool.submit(copy_context().run, run), 0
-        try:
-            while shown >= 0:
-                finished, done = bool(wait([future], _WATCHING_SECONDS).done), int(status.sum())
-                if advance:
-                    advance(done - shown)
-                shown = -1 if finished else done
-        finally:
-            status[0] = 1
-    return future.result()
+    shown = 0
+
+    def show() -> None:
+        nonlocal shown
+        if advance:
+            advance((done := int(status[1:].sum())) - shown)
+            shown = done
+
+    try:
+        interruptibly(run, show) if long else run()
+    finally:
+        status[0] = 1
+    show()

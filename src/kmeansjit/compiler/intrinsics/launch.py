@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from llvmlite import ir
@@ -63,10 +62,12 @@ def _task(context: Any, module: Any, body: Op, ops: Sequence[Any], args: Any, si
     job_type = context.get_value_type(types.Tuple(args))
     values = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(job, job_type.as_pointer())), len(args))
     _, emit = body.define(*ops, types.intp, types.intp, *args)
-    with nullcontext() if single else cgutils.for_range(builder, stop, start) as loop:
-        emit(
-            context, builder, *[context.get_dummy_value()] * len(ops), start if single else loop.index, worker, *values
-        )
+    unread = [context.get_dummy_value()] * len(ops)
+    if single:
+        emit(context, builder, *unread, start, worker, *values)
+    else:
+        with cgutils.for_range(builder, stop, start) as loop:
+            emit(context, builder, *unread, loop.index, worker, *values)
     builder.ret_void()
     return task
 

@@ -125,7 +125,7 @@ def kmeans_plusplus(
     n = getattr(rows, "n_input_rows", rows.n_rows)
     if x_squared_norms is not None and (shape := np.shape(x_squared_norms))[:1] != (n,):
         raise ValueError(f"The length of x_squared_norms {shape} should be equal to the length of n_samples, {n}")
-    indices = plusplus_indices(rows, n_clusters, options.generator(random_state), n_trials)
+    indices = plusplus_indices(rows, int(n_clusters), options.generator(random_state), n_trials)
     if (input_rows := getattr(rows, "input_rows", None)) is not None:
         indices = input_rows[indices]
     if is_sparse(X):

@@ -85,6 +85,7 @@ def fitting(X: Any, sample_weight: Any, given: Options, may_defer_check: bool = 
 
     With ``may_defer_check``, the block must check the rows before it does anything with them but ``search``.
     """
+    given = given.plain()
     with ThreadLimit(options.thread_count(given.n_threads)), shown(given.verbose) as bar, options.advising(given):
         schedule, seed = schedule_of(given, bar.observer), options.seed_of(given.random_state)
         yield Fit(X, given, options.rows_of(X, sample_weight, given, may_defer_check), schedule, seed, bar)

@@ -231,7 +231,7 @@ def kmeans_many(
     """
     if unknown := others.keys() - ({*Options._fields, "copy_x"} - {"takes_nan_policy"}):
         raise TypeError(f"kmeans_many() got an unexpected keyword argument {min(unknown)!r}")
-    given = Options.of({"nan_policy": "raise", "n_clusters": n_clusters} | others)
+    given = Options.of({"nan_policy": "raise", "n_clusters": n_clusters} | others).plain()
     if (metric := options.metric_of(given.metric)).takes_categories or metric.precomputed or given.nan_policy == "mask":
         what = 'nan_policy="mask"' if given.nan_policy == "mask" else f"the metric {metric.name or metric!r}"
         raise ValueError(f"kmeans_many does not take {what}; call kmeans for each problem")

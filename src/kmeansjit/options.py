@@ -66,6 +66,10 @@ class Options(NamedTuple):
             raise ValueError(f"fixed has shape {shape}; give one row for each center, such as [[0.5, 2.0]]")
         return int(shape[0]) if shape else 0
 
+    def plain(self) -> Options:
+        """With Python's numbers for NumPy's, whose narrow types would overflow in planning."""
+        return Options._make([value.item() if isinstance(value, np.number) else value for value in self])
+
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> Options:
         """From a function's arguments or an estimator's attributes."""

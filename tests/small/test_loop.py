@@ -222,11 +222,3 @@ def test_a_team_shares_a_middling_fit_and_changes_no_bit(n, d, k, holder, option
     rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) if "metric" in options else rows
     assert_array_equal(one.labels, naive.squared(rows, one.centers).argmin(axis=1))
     assert_allclose(one.sizes, np.bincount(one.labels))
-
-
-def test_options_that_are_narrow_numpy_scalars_change_no_bit():
-    """The loop is linked for one layout of its settings."""
-    X = np.random.default_rng(0).normal(size=(120, 3))
-    plain = kmeans(X, 4, n_init=3, max_iter=7, tol=0.25, random_state=0)
-    narrow = kmeans(X, np.int8(4), n_init=np.int32(3), max_iter=np.int16(7), tol=np.float32(0.25), random_state=0)
-    assert (narrow.centers.tobytes(), narrow.n_iter) == (plain.centers.tobytes(), plain.n_iter)

@@ -105,9 +105,10 @@ class BisectingKMeans(CentersEstimator):
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             if not isinstance(fit.rows, MemoryRows):
                 raise TypeError("BisectingKMeans needs X in memory")
-            tree, runs, labels = bisect(fit.rows, self.n_clusters, self._plan(fit), by, np.random.default_rng(fit.seed))
+            k = fit.given.n_clusters
+            tree, runs, labels = bisect(fit.rows, k, self._plan(fit), by, np.random.default_rng(fit.seed))
             rows = fit.rows.routed(tree, labels)
-            rows.assign(centers := tree.centers[np.resize(tree.leaves, self.n_clusters)])
+            rows.assign(centers := tree.centers[np.resize(tree.leaves, k)])
             outcome = driver.publish(rows, driver.update_centers(rows, centers))
             unsplit = driver.Run(centers, outcome.step, "labels", True, [])
             run = max(runs, key=lambda run: (run.stopped_by == "time", len(run.history)), default=unsplit)

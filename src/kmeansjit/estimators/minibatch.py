@@ -136,10 +136,18 @@ class MiniBatchKMeans(CentersEstimator):
             raise ValueError("MiniBatchKMeans keeps running means, which do not minimize this metric; use KMeans")
         return rows
 
+    @property
+    def _k(self) -> int:
+        return options.whole_number("n_clusters", self.n_clusters)
+
+    @property
+    def _batch_size(self) -> int:
+        return options.whole_number("batch_size", self.batch_size)
+
     def _plan(self, X: Any, deadline: float = math.inf) -> driver.Plan:
         """For the seeding sample, whose size it holds."""
-        k, seeder = self.n_clusters, options.seeder_of(self.init, X)
-        size = 3 * options.whole_number("batch_size", self.batch_size)
+        k, seeder = self._k, options.seeder_of(self.init, X)
+        size = 3 * self._batch_size
         if self.init_size is not None and (size := options.whole_number("init_size", self.init_size)) < k:
             message = f"init_size={size} should be larger than n_clusters={k}, so seeding takes up to {3 * k} rows"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -152,22 +160,22 @@ class MiniBatchKMeans(CentersEstimator):
         return driver.Plan(k, seeder, warm_up, warm_up, n_init, sample_size=size, search_deadline=deadline)
 
     def _start(self, rows: Rows, plan: driver.Plan, rng: np.random.Generator) -> Floats:
-        self._memory, self.n_steps_, self._rng = Memory(self.n_clusters), 0, rng
+        self._memory, self.n_steps_, self._rng = Memory(self._k), 0, rng
         if options.is_array(self.init):
-            return np.asarray(plan.seeder(rows, self.n_clusters, self._rng))
+            return np.asarray(plan.seeder(rows, self._k, self._rng))
         assert plan.sample_size is not None
         sample = rows.sample(plan.sample_size, self._rng) if rows.n_rows > plan.sample_size else rows
         plan = plan._replace(sample_size=None)
-        if sample.sparse and plan.n_init == 1 and self.n_clusters * sample.n_features > _WIDE_CENTERS:
-            return np.asarray(plan.seeder(sample, self.n_clusters, rng), float)
+        if sample.sparse and plan.n_init == 1 and self._k * sample.n_features > _WIDE_CENTERS:
+            return np.asarray(plan.seeder(sample, self._k, rng), float)
         return (quick_fit(sample, plan, rng) or driver.fit(sample, plan, rng)[1][1:])[0]
 
     def _with_rare_rows(self, rows: Rows, run: driver.Run, plan: driver.Plan) -> driver.Run:
         """Batches seldom hold a rare row. If such rows cost much, the centers are found again on a sample with them."""
         draft = EFFORTS["draft"]
-        size = max(draft.rows_each * self.n_clusters, draft.least_rows)
+        size = max(draft.rows_each * self._k, draft.least_rows)
         plan = plan._replace(sample_size=size, finish=False, tolerated_miss=draft.tolerated_miss)
-        sample = rows.sample(min(_CHECKED_ROWS_EACH * self.n_clusters + self.batch_size, rows.n_rows // 2), self._rng)
+        sample = rows.sample(min(_CHECKED_ROWS_EACH * self._k + self._batch_size, rows.n_rows // 2), self._rng)
         sample.expect(1)
         last, found = driver.repaired(rows, sample, run._replace(step=sample.assign(run.centers)), plan, self._rng)
         if last is not sample:
@@ -205,8 +213,8 @@ class MiniBatchKMeans(CentersEstimator):
         limit = math.inf if patience is None else options.whole_number("max_no_improvement", patience, 0)
         with fitting(X, sample_weight, Options.of(vars(self))) as fit:
             rows, schedule, bar = self._rows(fit), fit.schedule, fit.bar
-            plan = self._plan(X, search_deadline(schedule, rows, self.n_clusters))
-            centers, size = self._start(rows, plan, np.random.default_rng(fit.seed)), min(self.batch_size, rows.n_rows)
+            plan = self._plan(X, search_deadline(schedule, rows, self._k))
+            centers, size = self._start(rows, plan, np.random.default_rng(fit.seed)), min(self._batch_size, rows.n_rows)
             stalled = _NoImprovement(limit, min(2 * size / (rows.n_rows + 1), 1))
             rules: dict[str, StoppingRule] = {"no_improvement": stalled} | ({"shift": shift} if self.tol else {})
 
@@ -217,7 +225,7 @@ class MiniBatchKMeans(CentersEstimator):
 
             schedule = schedule._replace(
                 rules=rules if options.is_auto(self.stop) else {**schedule.rules, "no_improvement": stalled},
-                max_iter=self.max_iter * rows.n_rows // size,
+                max_iter=fit.given.max_iter * rows.n_rows // size,
                 deadline=plan.search_deadline,
                 observer=observe,
             )

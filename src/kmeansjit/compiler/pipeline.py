@@ -18,7 +18,8 @@ def compile_for_inlining(
     A ``plain`` function has no negative array index, closure of its own, starred argument, ``with``, ``raise`` or dead
     branch.
     """
-    jitted = njit(forceinline=always, error_model="numpy", _nrt=False, no_cpython_wrapper=True)(function)
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # each wrapper would hold a copy of the code
+    jitted = njit(forceinline=always, error_model="numpy", _nrt=False, **unwrapped)(function)
     jitted.compile(args)
     return jitted.overloads[args]
 
@@ -35,7 +36,7 @@ def dispatcher(function: Any, key: str | None, plain: bool = False, **options: A
     """
     if stored := plain and key is not None and cache.directory() is not None:
         function.__qualname__ = f"kernel_{cache.name_for((key, cache.sources_digest()))[:24]}"
-    return njit(nogil=True, cache=stored, **options)(function)
+    return njit(nogil=True, cache=stored, no_cfunc_wrapper=plain, **options)(function)
 
 
 def require_jit() -> None:

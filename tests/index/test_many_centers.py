@@ -89,11 +89,22 @@ def test_a_draft_of_thousands_of_centers_keeps_the_promised_memory():
     assert peak <= 2 * X.nbytes + 64 * len(X) + 512 * k * 16
 
 
-def test_many_centers_find_their_neighbors_without_meeting_all():
+@pytest.mark.parametrize(("metric", "scipys"), [("euclidean", "euclidean"), ("manhattan", "cityblock")])
+def test_many_centers_find_their_neighbors_without_meeting_all(metric, scipys):
     centers = np.random.default_rng(0).random((9000, 3))
-    found = near_centers(CompiledMetric(METRICS["euclidean"], dense(centers)), centers, 5)
+    found = near_centers(CompiledMetric(METRICS[metric], dense(centers)), centers, 5)
     assert (found != np.arange(9000)[:, None]).all()
-    assert (found[:500, 0] == cdist(centers[:500], centers).argsort(axis=1)[:, 1]).mean() > 0.97
+    assert (found[:500, 0] == cdist(centers[:500], centers, scipys).argsort(axis=1)[:, 1]).mean() > 0.97
+
+
+@pytest.mark.parametrize("d", [1, 2, 4])
+def test_many_centers_of_few_features_find_exact_neighbors_among_repeats(d):
+    centers = np.random.default_rng(0).pareto(1.5, (5000, d))
+    centers[:100] = centers[0]
+    found = near_centers(CompiledMetric(METRICS["euclidean"], dense(centers)), centers, 31)[:500]
+    gaps = cdist(centers[:500], centers)
+    assert (found != np.arange(500)[:, None]).all()
+    assert_allclose(np.take_along_axis(gaps, found, axis=1), np.sort(gaps)[:, 1:32], rtol=1e-12, atol=0)
 
 
 @given(problem=problems(), m=st.integers(1, 40))
